@@ -1,0 +1,30 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: install table1 test test-cluster lint bench
+
+install: $(VENV)/.installed
+
+$(VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+table1: install
+	$(BIN)/sweeps run table1
+
+test: install
+	$(BIN)/pytest
+
+test-cluster: install
+	$(BIN)/pytest -m cluster
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: install
+	$(BIN)/python -m pip install --quiet --editable '.[peers]'
+	$(BIN)/python benchmarks/run.py $(ONLY)

@@ -1,0 +1,1 @@
+"""Numerical kernels for recurrent networks: NumPy, SciPy and Numba only."""

@@ -1,0 +1,104 @@
+"""What passes between the engine and an experiment.
+
+An experiment is a plain function. It takes its parameters by keyword, and these if it names them:
+
+    seed: int             the same for every setting in a repeat
+    keep: frozenset[str]  the spec's `keep`: optional outputs, such as "weights" and "curves"
+    shard: int            which part of the trial to do; see `experiment`
+
+Annotations are checked with pydantic before any work starts, and the function receives the
+validated values, so `Annotated[int, Field(ge=1)]`, `Literal` and pydantic models all work.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+KEEP_ALL = frozenset({"weights", "curves"})
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass
+class Result:
+    """All that a trial gives back.
+
+    metrics: one column each. NaN or infinity marks the trial diverged; None is "does not apply".
+    tables: by name, DataFrames, Arrow tables or dicts of columns. Each gains a `trial` column.
+    files: by name, bytes, text, or a `Path` to read. They land in DIR/files/<trial>/.
+    """
+
+    metrics: Mapping[str, Any] = field(default_factory=dict)
+    tables: Mapping[str, Any] = field(default_factory=dict)
+    files: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Data:
+    """What a parameter annotated `Data` or `Data | None` receives.
+
+    The spec gives a path, and `content` is that file's bytes; or, from Python, an array, a
+    DataFrame or another object, and `content` is that object. It is read once, reaches each node
+    once and counts towards a trial's identity by content. Equal contents compare and hash equal,
+    so a parser under `functools.lru_cache` runs once in each worker.
+    """
+
+    digest: str
+    name: str = field(compare=False)
+    content: Any = field(compare=False, repr=False)
+
+
+@dataclass(frozen=True)
+class StoredTrial:
+    """A finished trial. A parameter with this annotation is given as `{results: DIR, trial: ID}`.
+
+    `arguments` are the keywords its function was called with, `seed` and defaults included.
+    """
+
+    trial: str
+    experiment: str = field(compare=False)
+    arguments: Mapping[str, Any] = field(compare=False, repr=False)
+    files: dict[str, bytes] = field(compare=False, repr=False)
+    rerun: Callable[[], Result] = field(compare=False, repr=False)
+
+    def file(self, name: str) -> bytes:
+        """One of the trial's files. If it was not kept, the trial is replayed to make it."""
+        if name not in self.files:
+            self.files.update(self.rerun().files)
+        return self.files[name]
+
+
+@dataclass(frozen=True)
+class Options:
+    """See `experiment`."""
+
+    revision: int | None = None
+    check: Callable[[Mapping[str, Any]], None] | None = None
+    preload: tuple[str, ...] = ()
+    objectives: tuple[str, ...] = ()
+    views: tuple[str, ...] = ()
+    shards: Callable[[Mapping[str, Any]], int] | None = None
+    combine: Callable[[list[dict[str, Any]]], Mapping[str, Any]] | None = None
+
+
+def experiment(**options: Any) -> Callable[[F], F]:
+    """Tell the engine more about a function. The function itself is unchanged.
+
+    revision: stands in for the hash of the source. Raise it whenever results would change.
+    check: gets each setting's parameters, defaults included, before any work starts, and raises
+        ValueError to refuse them.
+    preload: modules that a worker imports before the clock starts. Numba's compilation is always
+        off the clock.
+    objectives: the only metrics that a search may select on.
+    views: used when the spec lists none.
+    shards: gets a setting's parameters and says how many parts its trials have. The function is
+        called once for each `shard` from 0, and the parts' tables are stored in that order.
+    combine: makes a trial's metrics from its shards' metrics, in order. Not called for one shard.
+    """
+    declared = Options(**options)
+
+    def mark(function: F) -> F:
+        function.sweep_options = declared  # type: ignore[attr-defined]
+        return function
+
+    return mark
