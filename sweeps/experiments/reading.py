@@ -29,6 +29,8 @@ HEAD = 100  # the rows in which the separator and the header are looked for
 NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 GROUPED = r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}"  # 1,234 and 1.234 may each be a thousand or so
 MISSING = {"", "?", "-", "na", "n/a", "#n/a", "nan", "null", "none"}
+TOTALS = {"total", "totals", "grand total", "sum", "mean", "average"}
+AMBIGUOUS = "{} may have a decimal mark or a thousands mark; write it as 1.234 or as 1234"
 
 
 class Table(NamedTuple):
@@ -40,7 +42,8 @@ class Table(NamedTuple):
 
     def fault(self, row: Any, column: Any, problem: str) -> ValueError:
         counting = "" if self.separator else " (counting from 0)"
-        return ValueError(f"{self.source}, row {row}{counting}, column {column!r}: {problem}")
+        name = repr(column) if isinstance(column, str) else column
+        return ValueError(f"{self.source}, row {row}{counting}, column {name}: {problem}")
 
     def refuse(self, column: pd.Series, bad: Any, problem: str) -> None:
         """Raise for the first bad cell, if any; `{}` in the problem stands for its value."""
@@ -83,9 +86,6 @@ class Table(NamedTuple):
         if self.separator != ";" and _only_grouped(text, ","):
             self.refuse(text, commas, AMBIGUOUS)
         return text.str.replace(",", ".")
-
-
-AMBIGUOUS = "{} may have a decimal mark or a thousands mark; write it as 1.234 or as 1234"
 
 
 def numbers(data: Data, columns: Sequence[Column]) -> NDArray[np.float64]:
@@ -190,13 +190,13 @@ def _parse_text(source: str, text: str) -> Table:
 
 
 def _separator(lines: list[str]) -> str:
-    """The mark that most lines have equally often; the comma last, as it may be a decimal one."""
+    """The mark that most lines have. In a tie a comma gives way, as it may be a decimal one."""
 
     def agreement(mark: str) -> int:
-        counts = Counter(line.count(mark) for line in lines)
-        return len(lines) - counts[0] if 2 * counts[0] <= len(lines) else 0
+        count = sum(mark in line for line in lines)
+        return count if 2 * count >= len(lines) else 0
 
-    best = max("\t;|,", key=agreement)
+    best = max("\t;,|", key=agreement)
     if agreement(best):
         return best
     widths = {len(line.split()) for line in lines if not line.startswith("#")}
@@ -226,6 +226,9 @@ def _below_header(source: str, cells: pd.DataFrame, names: list[str], ragged: bo
             f"{source}, row {beyond.idxmax()}: more than the {width} values expected; "
             "put quotes around a value that holds the separator, and name every column"
         )
+    first = body.iloc[:, 0]
+    if len(first) and _fold(first.iloc[-1]) in TOTALS and (first == first.iloc[-1]).sum() == 1:
+        raise ValueError(f"{source}, row {first.index[-1]}: this is a row of totals; delete it")
     return body.iloc[:, :width]
 
 
