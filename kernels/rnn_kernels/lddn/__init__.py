@@ -1,0 +1,8 @@
+"""The layered digital dynamic network (LDDN) of Phan and Hagan 2013, equations 51-52.
+
+structure    an architecture as tables, so that one compilation serves all; imports no Numba
+forward      simulation
+derivatives  the exact gradient and Jacobian through time
+linear       state space, transfer function, poles and stability, equations 1-14
+optimisers   Levenberg-Marquardt and BFGS
+"""
