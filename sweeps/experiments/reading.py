@@ -8,6 +8,7 @@ raises ValueError with the file, the row and the fix. A worker parses each table
 import io
 import json
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
@@ -39,11 +40,13 @@ class Table(NamedTuple):
     source: str
     cells: pd.DataFrame
     separator: str = ""  # none unless the cells were parsed from text
+    decimal_commas: bool = False  # seen somewhere in the file
 
     def fault(self, row: Any, column: Any, problem: str) -> ValueError:
         counting = "" if self.separator else " (counting from 0)"
         name = repr(column) if isinstance(column, str) else column
-        return ValueError(f"{self.source}, row {row}{counting}, column {name}: {problem}")
+        place = "" if column is None else f", column {name}"
+        return ValueError(f"{self.source}, row {row}{counting}{place}: {problem}")
 
     def refuse(self, column: pd.Series, bad: Any, problem: str) -> None:
         """Raise for the first bad cell, if any; `{}` in the problem stands for its value."""
@@ -70,9 +73,8 @@ class Table(NamedTuple):
                 self.refuse(text, text.str.lower().isin(MISSING), "the value is missing ({})")
                 text = self._with_points(text.str.replace("\N{MINUS SIGN}", "-"))
                 self.refuse(column, ~text.str.fullmatch(NUMBER), "{} is not a plain number")
-            elif self.separator == ";" and _only_grouped(text, "."):
-                commas = self.cells.apply(lambda cells: cells.str.fullmatch(r"-?\d+,\d+"))
-                self.refuse(text, text.str.fullmatch(GROUPED) & commas.any(axis=None), AMBIGUOUS)
+            elif self.decimal_commas and _only_grouped(text, "."):
+                self.refuse(text, text.str.fullmatch(GROUPED), AMBIGUOUS)
             column = text.astype("float64[pyarrow]")  # exact, which pandas.to_numeric is not
         values = column.to_numpy(np.float64, na_value=np.nan)
         self.refuse(column, np.isnan(values), "the value is missing; fill it in")
@@ -118,19 +120,27 @@ def groups(names: pd.Series) -> list[NDArray[np.intp]]:
 
 def select(data: Data, columns: Sequence[Column], *, rest: bool = False) -> Table:
     """These columns in this order, and with `rest` all the others after them."""
-    source, cells, separator = _parse(data)
-    if separator:
+    table = _parse(data)
+    source, cells = data.name, table.cells
+    if table.separator:
         cells = _below_header(source, cells, [c for c in columns if isinstance(c, str)], rest)
     if cells.empty:
         raise ValueError(f"{source} has no rows of data")
     chosen = [_position(source, list(cells.columns), column) for column in columns]
     if rest:
         chosen += [at for at in range(cells.shape[1]) if at not in chosen]
-    return Table(source, cells.iloc[:, chosen], separator)
+    return table._replace(source=source, cells=cells.iloc[:, chosen])
+
+
+def has(data: Data, name: str) -> bool:
+    """Whether a column has this name."""
+    _, cells, separator, _ = _parse(data)
+    names = cells.head(HEAD).to_numpy().flat if separator else cells.columns
+    return _fold(name) in map(_fold, names)
 
 
 def decode(data: Data) -> str:
-    """A file's text, with plain line ends."""
+    """A file's text, with plain line ends and each accented letter as one character."""
     if len(data.content) > MAX_BYTES:
         raise ValueError(f"{data.name} is larger than the limit of {MAX_BYTES >> 30} GiB")
     try:
@@ -139,19 +149,25 @@ def decode(data: Data) -> str:
         row = data.content.count(b"\n", 0, error.start) + 1
         fix = "save it as CSV in UTF-8, uncompressed"
         raise ValueError(f"{data.name}, row {row}: this is not UTF-8 text; {fix}") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return unicodedata.normalize("NFC", text).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _parse(data: Data) -> Table:
+    if isinstance(data.content, bytes):
+        return _parse_file(data)
+    try:
+        return Table(data.name, pd.DataFrame(data.content).reset_index(drop=True))
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"{data.name} is not a table of rows and columns: {error}") from None
 
 
 @lru_cache(maxsize=4)
-def _parse(data: Data) -> Table:
-    content = data.content
-    if not isinstance(content, bytes):
+def _parse_file(data: Data) -> Table:
+    if data.content.startswith(b"PAR1"):
         try:
-            return Table(data.name, pd.DataFrame(content).reset_index(drop=True))
-        except (ValueError, TypeError) as error:
-            raise ValueError(f"{data.name} is not a table of rows and columns: {error}") from None
-    if content.startswith(b"PAR1"):
-        frame = pd.read_parquet(io.BytesIO(content))
+            frame = pd.read_parquet(io.BytesIO(data.content))
+        except (ValueError, OSError) as error:
+            raise ValueError(f"{data.name} is a damaged Parquet file: {error}") from None
         return Table(data.name, frame.reset_index(drop=not any(frame.index.names)))
     return _parse_text(data.name, decode(data))
 
@@ -186,7 +202,8 @@ def _parse_text(source: str, text: str) -> Table:
     if width == 1:  # there, a missing value is written as "" to tell it from a blank row
         kept |= np.array([line != "" and not line.isspace() for line in lines[: len(kept)]])
     used = 1 + max(np.flatnonzero(filled.any(axis=0)), default=0)
-    return Table(source, cells.iloc[kept, :used], separator)
+    commas = separator != "," and re.search(r"\d,\d", text) is not None
+    return Table(source, cells.iloc[kept, :used], separator, commas)
 
 
 def _separator(lines: list[str]) -> str:
