@@ -1,7 +1,9 @@
 """The errors that users are meant to read."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Any
 
 
 class SweepError(Exception):
@@ -18,3 +20,30 @@ def suggestion(name: object, valid: Iterable[str]) -> str:
     if near := get_close_matches(str(name).lower(), names, n=1):
         return f"did you mean {near[0]!r}?"
     return f"choose from: {', '.join(names)}" if names else "there are none to choose from"
+
+
+def brief(value: object) -> str:
+    """A value as it stands in a message."""
+    text = repr(value)
+    return text if len(text) <= 80 else f"{text[:77]}..."
+
+
+def refusal(error: Any, key: str, names: Iterable[str] = ()) -> SpecError:
+    """A pydantic ValidationError in our words. `names` are the keys that a typo may have meant."""
+    lines: list[str] = []
+    for problem in error.errors():
+        where = ".".join(filter(None, [key, *map(str, problem["loc"])]))
+        rule, value = problem["msg"].removeprefix("Value error, "), problem["input"]
+        if problem["type"] == "extra_forbidden":
+            hint = f"; {suggestion(problem['loc'][-1], names)}" if names else ""
+            lines.insert(0, f"{where} = {brief(value)}: unknown key{hint}")
+        elif problem["type"] == "missing":
+            lines.append(f"{where} is required")
+        elif problem["type"] == "literal_error":
+            choices = re.findall(r"'([^']*)'", problem["ctx"]["expected"])
+            near = get_close_matches(str(value).lower(), choices, n=1)
+            hint = f"; did you mean {near[0]!r}?" if near else ""
+            lines.append(f"{where} = {brief(value)}: {rule}{hint}")
+        else:
+            lines.append(f"{where} = {brief(value)}: {rule}" if where else rule)
+    return SpecError("\n".join(lines[:6]))

@@ -56,6 +56,7 @@ class StoredTrial:
     """
 
     trial: str
+    revision: str
     experiment: str = field(compare=False)
     arguments: Mapping[str, Any] = field(compare=False, repr=False)
     files: dict[str, bytes] = field(compare=False, repr=False)

@@ -1,0 +1,125 @@
+"""One Arrow type for a column, whatever order its values arrive in.
+
+Nothing is narrower than anything, and integers are narrower than floats. Values with no common
+type are all stored as JSON text, which the field's metadata records.
+"""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from sweeps.trial import FACTS
+from sweeps.values import JsonText, json_text, plain
+
+JSON = {b"encoding": b"json"}
+TRIAL_TYPES = {
+    **dict.fromkeys(["trial", "phase", "status", "error", "revision", "host"], pa.string()),
+    **dict.fromkeys(["repeat", "seed", "candidate"], pa.int64()),
+    "seconds": pa.float64(),
+}
+_TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
+_EXACT = 2**53  # past this, an integer does not survive as a float
+
+
+def is_json(field: pa.Field) -> bool:
+    return field.metadata == JSON
+
+
+def from_cells(columns: Mapping[str, Sequence[Any]], types: Mapping[str, pa.DataType]) -> pa.Table:
+    """A table of `values.cell`s. `types` holds those that are known in advance."""
+    fields, arrays = [], []
+    for name, cells in columns.items():
+        kind = types[name] if name in types else _common_type(cells)
+        if kind is None:
+            cells = [c if c is None or type(c) is JsonText else json_text(c) for c in cells]
+            fields.append(pa.field(name, pa.string(), metadata=JSON))
+        else:
+            fields.append(pa.field(name, kind))
+        arrays.append(pa.array(cells, fields[-1].type))
+    return pa.Table.from_arrays(arrays, schema=pa.schema(fields))
+
+
+def pivot(rows: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    names = dict.fromkeys(name for keys in dict.fromkeys(map(tuple, rows)) for name in keys)
+    return {name: [row.get(name) for row in rows] for name in names}
+
+
+def to_rows(table: pa.Table) -> list[dict[str, Any]]:
+    """With JSON text decoded."""
+    coded = [field.name for field in table.schema if is_json(field)]
+    return [
+        row | {name: json.loads(row[name]) for name in coded if row[name] is not None}
+        for row in table.to_pylist()
+    ]
+
+
+def widen(schemas: Iterable[pa.Schema]) -> pa.Schema:
+    fields: dict[str, pa.Field] = {}
+    previous = None
+    for schema in schemas:
+        if previous is None or not same(schema, previous):
+            for field in schema:
+                fields[field.name] = _wider(fields.get(field.name, field), field)
+        previous = schema
+    return pa.schema(fields.values())
+
+
+def in_trial_order(schema: pa.Schema, parameters: Iterable[str]) -> pa.Schema:
+    """Metrics go by name, since the order in which they first appear is a matter of chance."""
+    order = dict.fromkeys(["trial", *parameters, *FACTS, *sorted(schema.names)])
+    return pa.schema(schema.field(name) for name in order if name in schema.names)
+
+
+def same(one: pa.Schema, other: pa.Schema) -> bool:
+    return one.equals(other) and list(map(is_json, one)) == list(map(is_json, other))
+
+
+def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    if same(table.schema, schema):
+        return table
+    arrays = []
+    for field in schema:
+        if field.name not in table.column_names:
+            arrays.append(pa.nulls(len(table), field.type))
+        elif is_json(field) and not is_json(table.field(field.name)):
+            texts = [v if v is None else _text(v) for v in table[field.name].to_pylist()]
+            arrays.append(pa.array(texts, pa.string()))
+        else:
+            arrays.append(table[field.name].cast(field.type, safe=False))
+    return pa.Table.from_arrays(arrays, schema=schema)
+
+
+def concatenate(tables: Sequence[pa.Table]) -> pa.Table:
+    schema = widen(table.schema for table in tables)
+    return pa.concat_tables(conform(table, schema) for table in tables)
+
+
+def _common_type(cells: Sequence[Any]) -> pa.DataType | None:
+    kinds = set(map(type, cells)) - {type(None)}
+    if kinds == {int, float}:
+        fits = all(abs(c) <= _EXACT for c in cells if type(c) is int)
+        return pa.float64() if fits else None
+    return pa.null() if not kinds else _TYPES.get(kinds.pop()) if len(kinds) == 1 else None
+
+
+def _wider(one: pa.Field, other: pa.Field) -> pa.Field:
+    if not is_json(one) and not is_json(other):
+        if one.type == other.type:
+            return one
+        if {one.type, other.type} == {pa.float32(), pa.int64()}:
+            return one.with_type(pa.float64())
+        try:
+            both = [pa.schema([one]), pa.schema([other])]
+            return pa.unify_schemas(both, promote_options="permissive").field(0)
+        except pa.ArrowException:
+            pass
+    return pa.field(one.name, pa.string(), metadata=JSON)
+
+
+def _text(value: Any) -> str:
+    try:
+        return json_text(plain(value))
+    except TypeError:  # dates, decimals, bytes
+        return json_text(str(value))

@@ -1,0 +1,131 @@
+"""The layout of a results folder, and reading it. Only `store` writes one.
+
+The manifest lists the parts of every table, and replacing it is the commit. A part never
+changes, and all the parts of a table have one schema.
+"""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pyarrow as pa
+import pyarrow.fs
+import pyarrow.parquet as pq
+
+from sweeps.errors import SpecError, suggestion
+
+FORMAT = 1
+MANIFEST = "sweep.json"
+FILES = "files"  # files/<trial>/<name>
+INPUTS = ".inputs"  # by digest: data, pickled functions, and the latest spec's trial ids
+STAGING = ".staging"  # parts that no table lists yet
+JOURNAL = "study.journal"
+
+T = TypeVar("T")
+
+
+@dataclass
+class Manifest:
+    format: int = FORMAT
+    experiment: str = ""
+    revision: str = ""  # of the code whose results are accepted
+    watched: dict[str, str | None] = field(default_factory=dict)  # digests; None: not an input
+    name: str = ""
+    spec: dict[str, Any] = field(default_factory=dict)  # the latest
+    spec_folder: str = ""
+    parameters: list[str] = field(default_factory=list)
+    plan: str = ""  # the input that lists the latest grid's trials
+    studies: list[str] = field(default_factory=list)  # the latest search's
+    winners: list[dict[str, Any]] = field(default_factory=list)  # study, number, confirming trials
+    progress: dict[str, Any] = field(default_factory=dict)
+    runs: list[dict[str, Any]] = field(default_factory=list)  # when, where, with which versions
+    tables: dict[str, list[str]] = field(default_factory=dict)  # their parts
+    staged: dict[str, dict[str, Any]] = field(default_factory=dict)  # trial -> shard -> record
+    serial: int = 0  # of the newest part
+
+    def encode(self) -> bytes:
+        return json.dumps(vars(self)).encode()
+
+    def paths(self) -> list[str]:
+        """Every part that it lists, relative to the folder."""
+        shards = [shard for trial in self.staged.values() for shard in trial.values()]
+        staged = [f"{STAGING}/{part}" for shard in shards for part in shard["parts"].values()]
+        listed = self.tables.items()
+        return [f"{table}.parquet/{part}" for table, parts in listed for part in parts] + staged
+
+
+class Folder:
+    """Results on a disk or in an object store, as of the moment they were opened."""
+
+    def __init__(self, place: str | Path) -> None:
+        self.place = str(place)
+        self.fs, self.root = filesystem(place)
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        if not self.exists():
+            raise SpecError(f"{self.place} holds no results: it has no {MANIFEST}")
+        try:
+            stored = json.loads(self.read(MANIFEST))
+            if stored["format"] > FORMAT:
+                raise SpecError(
+                    f"{self.place} has format {stored['format']}, and this release reads up to "
+                    f"{FORMAT}; upgrade rnn-sweeps"
+                )
+            return Manifest(**stored)
+        except (json.JSONDecodeError, KeyError, TypeError) as error:
+            raise SpecError(f"{self.place}/{MANIFEST} is damaged: {error!r}") from None
+
+    def exists(self, name: str = MANIFEST) -> bool:
+        return self.fs.get_file_info(f"{self.root}/{name}").is_file
+
+    def read(self, name: str) -> bytes:
+        with self.fs.open_input_file(f"{self.root}/{name}") as file:
+            return file.read()
+
+    def listing(self, name: str) -> list[str]:
+        """The files below a subfolder, relative to the folder."""
+        below = pyarrow.fs.FileSelector(f"{self.root}/{name}", allow_not_found=True, recursive=True)
+        return [i.path[len(self.root) + 1 :] for i in self.fs.get_file_info(below) if i.is_file]
+
+    def schema(self, table: str) -> pa.Schema:
+        return self.retrying(lambda: pq.read_schema(self._parts(table)[0], filesystem=self.fs))
+
+    def table(
+        self, table: str, columns: Sequence[str] | None = None, filters: Any = None
+    ) -> pa.Table:
+        return self.retrying(
+            lambda: pq.read_table(
+                self._parts(table),
+                columns=columns,
+                filters=filters,
+                filesystem=self.fs,
+                partitioning=None,
+            )
+        )
+
+    def retrying(self, read: Callable[[], T]) -> T:
+        """A running sweep deletes parts that it has merged; a newer manifest has the merged one."""
+        while True:
+            try:
+                return read()
+            except FileNotFoundError:
+                newer = Folder(self.place).manifest
+                if newer.serial == self.manifest.serial:
+                    raise
+                self.manifest = newer
+
+    def _parts(self, table: str) -> list[str]:
+        if table not in (tables := self.manifest.tables):
+            raise SpecError(f"{self.place} has no table {table!r}; {suggestion(table, tables)}")
+        return [f"{self.root}/{table}.parquet/{part}" for part in tables[table]]
+
+
+def filesystem(place: str | Path) -> tuple[pyarrow.fs.FileSystem, str]:
+    if "://" in str(place):
+        fs, root = pyarrow.fs.FileSystem.from_uri(str(place))
+        return fs, root.rstrip("/")
+    return pyarrow.fs.LocalFileSystem(), str(Path(place).expanduser().absolute())

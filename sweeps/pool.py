@@ -1,0 +1,201 @@
+"""Keeps Ray actors busy with packs of tasks, and replaces those that die."""
+
+import math
+import queue
+import time
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from sweeps import trial
+from sweeps.backlog import Backlog
+from sweeps.errors import SweepError
+from sweeps.trial import Outcome, Task
+from sweeps.watchdog import LastWords, last_words
+from sweeps.worker import Job, Worker
+
+PACK_SECONDS = 0.1  # long enough to hide a round trip, short enough to spread the last packs
+DRIVER_SECONDS = 0.002  # packs last at least this much for each worker, or the driver lags
+MAX_PACK = 4096
+SOLO_TRIES = 2
+FAILED_STARTS = 6  # in a row
+
+
+class Actor(Worker):
+    def begin(self, job: Job) -> tuple[str, str]:
+        context = ray.get_runtime_context()
+        logs = context.worker.node.get_logs_dir_path()
+        return self.start(job, logs), context.get_node_id()
+
+
+@dataclass(eq=False)
+class Slot:
+    actor: Any
+    box: str = ""
+    node: str = ""
+    pack: list[Task] = field(default_factory=list)
+    number: int = 0  # of that pack
+
+
+class Pool:
+    def __init__(
+        self,
+        job: Job,
+        backlog: Backlog,
+        deliver: Callable[[Task, Outcome], None],
+        size: int,
+        actor_options: dict[str, Any],
+    ) -> None:
+        self.job, self.shared_job = job, ray.put(job)
+        self.backlog, self.deliver, self.size = backlog, deliver, size
+        self.actor_class = ray.remote(Actor).options(**actor_options)
+        self.events: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self.starting: set[Slot] = set()
+        self.idle: list[Slot] = []
+        self.busy: set[Slot] = set()
+        self.inquests = 0  # dead workers whose black box is being read
+        self.failed_starts = 0
+        self.solo_deaths: Counter[tuple[str, int]] = Counter()
+        self.packs = 0
+        self.pack_size = 1.0
+        self.began: float | None = None  # when the first worker was ready
+        self.busy_seconds = 0.0
+
+    @property
+    def active(self) -> bool:
+        return bool(self.busy or self.inquests or len(self.backlog))
+
+    @property
+    def workers(self) -> int:
+        return len(self.idle) + len(self.busy)
+
+    def step(self, seconds: float) -> None:
+        """Hand out work, then handle one event or wait for that long."""
+        self._dispatch()
+        wanted = min(self.size, len(self.busy) + len(self.backlog))
+        for _ in range(wanted - self.workers - len(self.starting)):
+            self.starting.add(slot := Slot(self.actor_class.remote()))
+            self._expect(slot.actor.begin.remote(self.shared_job), self._started, slot)
+        try:
+            event = self.events.get(timeout=seconds)
+        except queue.Empty:
+            return
+        event()
+
+    def drain(self, seconds: float) -> None:
+        """Start nothing more, and collect the packs that end within that time."""
+        self.backlog, end = Backlog(), time.monotonic() + seconds
+        while self.busy and (left := end - time.monotonic()) > 0:
+            self.backlog = Backlog()
+            self.step(left)
+
+    def close(self) -> None:
+        for slot in [*self.starting, *self.idle, *self.busy]:
+            ray.kill(slot.actor)
+
+    def _expect(self, reference: Any, handle: Callable[[Slot, Any], None], slot: Slot) -> None:
+        """A queue of callbacks costs the same for any number of actors; `ray.wait` does not."""
+
+        def arrived(future: Future[Any]) -> None:
+            self.events.put(lambda: handle(slot, future.exception() or future.result()))
+
+        reference.future().add_done_callback(arrived)
+
+    def _dispatch(self) -> None:
+        budget = max(PACK_SECONDS, DRIVER_SECONDS * self.workers)
+        while self.idle and (waiting := len(self.backlog)):
+            share = math.ceil(waiting / (self.workers + len(self.starting)))
+            slot = self.idle.pop()
+            self.busy.add(slot)
+            self.packs += 1
+            slot.pack, slot.number = self.backlog.take(min(int(self.pack_size), share)), self.packs
+            orders = [
+                (
+                    t.trial,
+                    {k: v[2] for k, v in t.setting.items()},
+                    t.phase,
+                    t.repeat,
+                    t.shard,
+                    t.shards,
+                )
+                for t in slot.pack
+            ]
+            self._expect(slot.actor.run.remote(slot.number, orders, budget), self._returned, slot)
+
+    def _started(self, slot: Slot, reply: Any) -> None:
+        self.starting.remove(slot)
+        if isinstance(reply, BaseException):
+            ray.kill(slot.actor)
+            self.failed_starts += 1
+            if (
+                isinstance(reply, RayTaskError)
+                or self.failed_starts >= FAILED_STARTS + self.workers
+            ):
+                raise SweepError(f"a worker could not start: {getattr(reply, 'cause', reply)}")
+            return
+        slot.box, slot.node = reply
+        self.failed_starts = 0
+        self.began = self.began or time.monotonic()
+        self.idle.append(slot)
+
+    def _returned(self, slot: Slot, reply: Any) -> None:
+        self.busy.remove(slot)
+        if isinstance(reply, RayError) and not isinstance(reply, RayTaskError):
+            self._died(slot)
+            return
+        if isinstance(reply, BaseException):
+            raise SweepError(f"a worker could not run its pack: {reply}")
+        (outcomes, seconds), pack = reply, slot.pack
+        self.busy_seconds += seconds
+        budget = max(PACK_SECONDS, DRIVER_SECONDS * self.workers)
+        fitting = len(outcomes) * budget / max(seconds, 1e-6)
+        self.pack_size = max(1, min(fitting, 4 * self.pack_size, MAX_PACK))
+        self.backlog.add_first(pack[len(outcomes) :])
+        self.idle.append(slot)
+        self._dispatch()  # before the bookkeeping, so that the worker does not wait for it
+        for task, outcome in zip(pack, outcomes, strict=False):
+            self.deliver(task, Outcome(*outcome))
+
+    def _died(self, slot: Slot) -> None:
+        ray.kill(slot.actor)  # it may only be out of reach
+        self.inquests += 1
+        there = NodeAffinitySchedulingStrategy(slot.node, soft=False)
+        read = _read_box.options(scheduling_strategy=there).remote(slot.box)
+        self._expect(read, self._examined, slot)
+
+    def _examined(self, slot: Slot, words: LastWords | BaseException) -> None:
+        self.inquests -= 1
+        pack = slot.pack
+        if isinstance(words, BaseException):  # its node has gone too; close in on any culprit
+            if len(pack) > 1:
+                self.backlog.fixed.extend([pack[::2], pack[1::2]])
+                return
+            words = LastWords(slot.number, 0, False, "")
+        if words.pack != slot.number:  # it died between packs
+            self.backlog.add_first(pack)
+            return
+        task = pack[words.place]
+        self.backlog.add_first(pack[: words.place] + pack[words.place + 1 :])
+        self.solo_deaths[key := (task.trial, task.shard)] += len(pack) == 1
+        if words.timed_out:
+            self._blame(task, "timeout", words, f"still running after {self.job.timeout:g} s")
+        elif self.solo_deaths[key] < SOLO_TRIES:
+            self.backlog.fixed.append([task])
+        else:
+            cause = "it crashed, exited, ran out of memory or was killed"
+            self._blame(task, "failed", words, f"the worker died {SOLO_TRIES} times: {cause}")
+
+    def _blame(self, task: Task, status: str, words: LastWords, message: str) -> None:
+        seed = trial.seed(self.job.seed, task.phase, task.repeat)
+        seconds = self.job.timeout if words.timed_out else None
+        error = f"{words.stack}\n{message}".lstrip("\n")
+        self.deliver(task, Outcome(seed, status, error, seconds, "", {}, {}, {}))
+
+
+_read_box = ray.remote(num_cpus=0, max_retries=0)(last_words)

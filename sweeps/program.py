@@ -1,0 +1,107 @@
+"""The function that a spec names, in a form that can be sent to a worker."""
+
+import pickle
+import sys
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module, invalidate_caches
+from pathlib import Path
+from typing import Any
+
+from sweeps.errors import SpecError, brief, suggestion
+from sweeps.experiments import NAMES
+from sweeps.protocol import Options
+from sweeps.sources import OURS, Sources
+from sweeps.values import digest
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    reference: str | bytes  # "module:function", or a pickled callable
+    sources: Sources
+    fingerprint: str = ""
+
+    def load(self) -> Callable[..., Any]:
+        self.sources.install()
+        if isinstance(self.reference, bytes):
+            return pickle.loads(self.reference)
+        for name in self.sources.modules:
+            sys.modules.pop(name, None)  # a notebook may hold an older version
+        module_name, _, name = self.reference.partition(":")
+        try:
+            module = import_module(module_name)
+        except (Exception, SystemExit) as error:
+            steps = traceback.extract_tb(error.__traceback__)
+            own = [
+                f" ({s.filename}, line {s.lineno})"
+                for s in steps
+                if s.filename in self.sources.files
+            ]
+            raise SpecError(
+                f"importing {module_name} raised {error!r}{''.join(own[-1:])}"
+            ) from error
+        if not callable(function := getattr(module, name, None)):
+            names = [key for key, value in vars(module).items() if callable(value)]
+            raise SpecError(f"{module_name} has no function {name!r}; {suggestion(name, names)}")
+        return function
+
+    def revision(self, options: Options) -> str:
+        if options.revision is not None:
+            return str(options.revision)
+        return digest(
+            " ".join([self.fingerprint, *sorted(map(digest, self.sources.files.values()))])
+        )
+
+
+def options_of(function: Callable[..., Any]) -> Options:
+    return getattr(function, "sweep_options", Options())
+
+
+def find(given: Any, folder: Path, key: str = "experiment") -> Program:
+    """From a built-in's name, file.py:function, package.module:function, or a callable."""
+    search_path = list(dict.fromkeys(str(Path(p).absolute()) for p in [str(folder), *sys.path]))
+    sources = Sources(search_path)
+    invalidate_caches()  # a notebook may have written the file a moment ago
+    if callable(given):
+        return _live(given, sources)
+    if given in NAMES:
+        return Program(given, f"sweeps.experiments.{given}:{given}", Sources([]))
+    module, _, name = str(given).rpartition(":")
+    if not module or not name.isidentifier():
+        raise SpecError(
+            f"{key} = {brief(given)}: write file.py:function, package.module:function or a "
+            f"built-in; {suggestion(given, NAMES)}"
+        )
+    if module.endswith(".py"):
+        path = (folder / Path(module).expanduser()).resolve()
+        if not path.is_file():
+            near = suggestion(path.name, [file.name for file in path.parent.glob("*.py")])
+            raise SpecError(f"{key} = {given!r}: there is no file {path}; {near}")
+        search_path.insert(0, str(path.parent))
+        taken = path.stem in sys.stdlib_module_names or path.stem in OURS
+        module = path.stem.replace(".", "_") + ("_" if taken else "")
+        sources.add_file(module, str(path))
+    else:
+        sources.add_import(module, installed_too=not module.startswith("sweeps."))
+    return Program(name, f"{module}:{name}", sources)
+
+
+def _live(function: Callable[..., Any], sources: Sources) -> Program:
+    from sweeps.fingerprint import Fingerprint
+
+    name = name_of(function)
+    if name in NAMES and function.__module__ == f"sweeps.experiments.{name}":
+        return find(name, Path())
+    fingerprint = Fingerprint(sources)
+    try:
+        mark = fingerprint.of(function)
+        return Program(name, fingerprint.pickle(function), sources, mark)
+    except (TypeError, pickle.PicklingError) as error:
+        raise SpecError(f"experiment {name} cannot be sent to a worker: {error}") from error
+
+
+def name_of(function: Any) -> str:
+    function = getattr(function, "func", function)  # of a partial
+    return getattr(function, "__name__", type(function).__name__).strip("<>")

@@ -1,0 +1,177 @@
+"""Results as DataFrames. Imports neither Ray nor Numba, and never disturbs a running sweep."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from sweeps import columns as arrow
+from sweeps.errors import SpecError, suggestion
+from sweeps.folder import INPUTS, Folder
+from sweeps.trial import FACTS
+
+Place = str | Path
+
+
+def load(
+    folder: Place | Sequence[Place],
+    table: str = "trials",
+    *,
+    columns: Sequence[str] | None = None,
+    filters: Any = None,
+) -> pd.DataFrame:
+    """All rows of a table, whichever spec made them.
+
+    folder: a path or URL, or several; then a `sweep` column says where each row is from.
+    columns, filters: as for `pyarrow.parquet.read_table`, such as `[("length", ">", 100)]`.
+        Nothing else is read.
+    """
+    several = not isinstance(folder, str | Path)
+    folders = [Folder(place) for place in folder] if several else [Folder(folder)]  # type: ignore
+    if not folders:
+        raise SpecError("load needs at least one folder")
+    wanted = [columns] if isinstance(columns, str) else columns
+    tables = [_read(each, table, wanted, filters) for each in folders]
+    if several:
+        pairs = zip(tables, folders, strict=True)
+        tables = [t.append_column("sweep", pa.repeat(f.place, len(t))) for t, f in pairs]
+    rows = arrow.concatenate(tables)
+    if several and table == "trials":
+        parameters = [name for each in folders for name in each.manifest.parameters]
+        rows = rows.select(arrow.in_trial_order(rows.schema, ["sweep", *parameters]).names)
+    if wanted is not None:
+        for name in (name for name in wanted if name not in rows.column_names and len(rows.schema)):
+            known = [
+                n for f in folders if table in f.manifest.tables for n in f.schema(table).names
+            ]
+            raise SpecError(f"{table} has no column {name!r}; {suggestion(name, known)}")
+        order = dict.fromkeys([*wanted, "sweep"])
+        rows = rows.select([name for name in order if name in rows.column_names])
+    return rows.to_pandas()
+
+
+class Run:
+    """What views see: the trials of the spec that last ran in a folder."""
+
+    def __init__(self, folder: Place) -> None:
+        self.folder = folder
+        self.stored = Folder(folder)
+        self.manifest = self.stored.manifest
+        self.spec = self.manifest.spec
+        self.tables = list(self.manifest.tables)
+
+    @cached_property
+    def trials(self) -> pd.DataFrame:
+        return self.load("trials")
+
+    @cached_property
+    def varying(self) -> list[str]:
+        return varying(self.trials)
+
+    @cached_property
+    def metrics(self) -> list[str]:
+        return metric_names(self.trials)
+
+    @cached_property
+    def others(self) -> int:
+        """How many stored trials belong to other specs."""
+        if "trials" not in self.tables:
+            return 0
+        stored = self.stored.table("trials", ["trial"])["trial"]
+        return len(stored) - pc.sum(pc.is_in(stored, self.ids), min_count=0).as_py()
+
+    @cached_property
+    def ids(self) -> pa.Array:
+        """Of all of a grid's trials, finished or not; of those that a search has settled."""
+        if self.spec.get("search"):
+            if "candidates" not in self.tables:
+                return pa.array([], pa.string())
+            rows = self.stored.table("candidates", ["trials"], self._latest_candidates())
+            confirming = pa.array(
+                [t for w in self.manifest.winners for t in w["trials"]], pa.string()
+            )
+            return pa.concat_arrays(
+                [pc.list_flatten(rows["trials"]).combine_chunks(), confirming]
+            ).unique()
+        ids = self.stored.read(f"{INPUTS}/{self.manifest.plan}") if self.manifest.plan else b""
+        fixed = pa.Array.from_buffers(pa.binary(16), len(ids) // 16, [None, pa.py_buffer(ids)])
+        return fixed.cast(pa.binary()).cast(pa.string())
+
+    def load(
+        self, table: str, columns: Sequence[str] | None = None, filters: Any = None
+    ) -> pd.DataFrame:
+        ours = None
+        if table == "candidates":
+            ours = self._latest_candidates()
+        elif self.others:
+            ours = pc.field("trial").isin(self.ids)
+        if ours is not None:
+            filters = ours if _is_empty(filters) else ours & pq.filters_to_expression(filters)
+        return _read(self.stored, table, columns, filters).to_pandas()
+
+    def _latest_candidates(self) -> pc.Expression:
+        studies = pc.field("study").isin(pa.array(self.manifest.studies, pa.string()))
+        return studies & (pc.field("number") < self.spec["search"]["candidates"])
+
+
+def parameter_names(trials: pd.DataFrame) -> list[str]:
+    """They stand between `trial` and `repeat`."""
+    names = list(trials.columns)
+    before = names[: names.index("repeat")] if "repeat" in names else []
+    return [name for name in before if name != "trial" and name not in FACTS]
+
+
+def metric_names(trials: pd.DataFrame) -> list[str]:
+    others = {"trial", "sweep", *FACTS, *parameter_names(trials)}
+    return [name for name in trials.columns if name not in others]
+
+
+def varying(trials: pd.DataFrame) -> list[str]:
+    """The parameters that vary. A data file's digest counts where its name does not tell all."""
+    names = [name for name in parameter_names(trials) if trials[name].nunique(dropna=False) > 1]
+    for name in [name for name in names if f"{name}_digest" in names]:
+        if len(trials[[name, f"{name}_digest"]].drop_duplicates()) == trials[name].nunique(
+            dropna=False
+        ):
+            names.remove(f"{name}_digest")
+    return names
+
+
+def _read(folder: Folder, table: str, wanted: Sequence[str] | None, filters: Any) -> pa.Table:
+    """In an order that does not depend on which trial finished first."""
+    if table in ("trials", "candidates") and table not in folder.manifest.tables:
+        empty = (
+            arrow.in_trial_order(pa.schema(arrow.TRIAL_TYPES), [])
+            if table == "trials"
+            else pa.schema([])
+        )
+        return empty.empty_table()
+    names = folder.schema(table).names
+    keys = {
+        "trials": ["phase", *folder.manifest.parameters, "repeat", "trial"],
+        "candidates": ["study", "number"],
+    }.get(table, ["trial"])
+    chosen = names if wanted is None else [name for name in names if name in wanted]
+    keys = [key for key in keys if key in chosen]
+    try:
+        rows = folder.table(
+            table, None if wanted is None else chosen, None if _is_empty(filters) else filters
+        )
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
+        if _is_empty(filters):
+            raise
+        cause = str(error).splitlines()[0].partition(" in ")[0]
+        raise SpecError(
+            f"filters = {filters}: {cause}; the columns are {', '.join(names)}"
+        ) from None
+    keys = [key for key in keys if len(rows) and len(pc.unique(rows[key])) > 1]
+    return rows.sort_by([(key, "ascending") for key in keys]) if keys else rows
+
+
+def _is_empty(filters: Any) -> bool:
+    return filters is None or (isinstance(filters, list) and not filters)

@@ -1,0 +1,204 @@
+"""`run`: compare a spec with a folder, and run what is missing."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from sweeps import local
+from sweeps import spec as specs
+from sweeps.changes import Watch, differences
+from sweeps.display import resolve_views
+from sweeps.errors import SpecError
+from sweeps.execution import Execution
+from sweeps.folder import INPUTS, Folder, Manifest
+from sweeps.plan import Plan
+from sweeps.progress import Progress, failures
+from sweeps.results import Run
+from sweeps.store import Store
+from sweeps.trial import FAILURES
+from sweeps.values import digest
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Choices(NamedTuple):
+    """How to run, as opposed to what; see `run`."""
+
+    workers: int | None = None
+    address: str | None = None
+    retry: bool = False
+    keep: bool = False
+    fresh: bool = False
+
+
+def run(
+    spec: str | Path | Mapping[str, Any],
+    out: str | Path | None = None,
+    *,
+    set: Mapping[str, Any] | None = None,
+    dry_run: bool = False,
+    **choices: Any,
+) -> "pd.DataFrame":
+    """Run the trials of a spec that `out` lacks, and return all of that spec's trials.
+
+    spec: a packaged name, a file, or a dict, whose `experiment` may be a function.
+    out: the results folder; results/<spec name> by default.
+    set: changes to the spec, by dotted key.
+    dry_run: only say what would run. Returns no rows.
+    workers: how many; by default, as many as fit.
+    address: of a Ray cluster to attach to.
+    retry: run failed and timed-out trials again.
+    keep, fresh: when code or data have changed, accept the old trials, or archive them.
+    """
+    import pandas as pd
+
+    plan, path = prepare(spec, out, set)
+    if dry_run:
+        print(forecast(plan, path))
+        return pd.DataFrame()
+    carry_out(plan, path, Choices(**choices))
+    del plan  # a large one is as big as the table
+    return Run(path).trials
+
+
+def prepare(source: Any, out: Any, overrides: Mapping[str, Any] | None) -> tuple[Plan, Path]:
+    plan = Plan(*specs.read(source, overrides))
+    resolve_views(plan.record()["views"], plan.origin.folder)
+    if plan.spec.search:
+        from sweeps.space import Space
+
+        Space(plan)
+    return plan, Path(out or Path("results", plan.origin.name)).expanduser()
+
+
+def forecast(plan: Plan, path: Path) -> str:
+    folder = Folder(path)
+    manifest = folder.manifest if folder.exists() else Manifest()
+    lines = [_tally(plan, _survey(plan, folder, manifest), path)]
+    if changed := differences(plan, Watch(plan.named_files(), manifest.watched), manifest):
+        lines.append(f"Changed since the stored trials ran: {'; '.join(changed)}.")
+    return "\n".join(lines)
+
+
+def carry_out(plan: Plan, path: Path, choices: Choices) -> None:
+    if choices.keep and choices.fresh:
+        raise SpecError("--keep and --fresh: choose one")
+    if choices.workers is not None and choices.workers < 1:
+        raise SpecError(f"--workers {choices.workers}: must be at least 1")
+    progress, named = Progress(), plan.named_files()
+    with Store.open(path) as store:
+        watch = Watch(named, store.manifest.watched)
+        changed = differences(plan, watch, store.manifest)
+        if _must_start_over(plan, store, changed, choices):
+            if store.listed:
+                progress.say(f"The old results are now in {store.archive()}")
+            watch = Watch(named, {})
+        _declare(plan, store, watch, bool(changed))
+        if choices.retry:
+            _forget_failures(plan, store)
+        survey = _survey(plan, store.folder(), store.manifest)
+        progress.say(_tally(plan, survey, path))
+        execution = Execution(plan, store, watch, progress, survey.statuses, survey.missing)
+        execution.save()
+        if len(execution.backlog):
+            execution.run(_venue(plan, choices, execution.most_workers))
+
+
+class Survey(NamedTuple):
+    statuses: Counter[str]  # of the plan's stored trials
+    missing: NDArray[np.bool_]  # shaped like the plan's ids
+    others: int  # stored trials that are not the plan's
+
+
+def _survey(plan: Plan, folder: Folder, manifest: Manifest) -> Survey:
+    if "trials" not in manifest.tables:
+        return Survey(Counter(), np.ones(plan.ids.shape, bool), 0)
+    stored, planned = folder.table("trials", ["trial", "status"]), _planned(plan)
+    ours = stored.filter(pc.is_in(stored["trial"], planned))
+    done = pc.is_in(planned, ours["trial"]).to_numpy(zero_copy_only=False)
+    counts = Counter({c["values"]: c["counts"] for c in ours["status"].value_counts().to_pylist()})
+    return Survey(counts, ~done.reshape(plan.ids.shape), len(stored) - len(ours))
+
+
+def _planned(plan: Plan) -> pa.Array:
+    return pa.array(plan.ids.ravel(), pa.binary(16)).cast(pa.binary()).cast(pa.string())
+
+
+def _tally(plan: Plan, survey: Survey, path: Path) -> str:
+    spec, done = plan.spec, survey.statuses.total()
+    if spec.search:
+        studies = f"{plan.size:,} studies of " if plan.size > 1 else ""
+        size = f"{studies}{spec.search.candidates:,} candidates x at most {spec.repeats:,} repeats"
+        return f"{plan.origin.name}: {size}; {survey.others:,} trials already in {path}"
+    size = f"{plan.ids.size:,} trials ({len(plan.distinct):,} settings x {spec.repeats:,} repeats)"
+    failed = f" ({count:,} failed)" if (count := failures(survey.statuses)) else ""
+    others = f", beside {survey.others:,} of other specs" if survey.others else ""
+    left = plan.ids.size - done
+    return f"{plan.origin.name}: {size}; {done:,} done{failed}, {left:,} to run, in {path}{others}"
+
+
+def _must_start_over(plan: Plan, store: Store, changed: list[str], choices: Choices) -> bool:
+    if choices.fresh or not changed:
+        return choices.fresh
+    same_experiment = store.manifest.experiment == plan.program.name
+    if choices.keep and same_experiment:
+        return False
+    worked = ~pc.field("status").isin(FAILURES)
+    if "trials" not in store.manifest.tables or not store.folder().table(
+        "trials", ["trial"], worked
+    ):
+        return True  # nothing but failures: fixing the code and running again just works
+    keep = "--keep to accept the old trials beside new ones, " if same_experiment else ""
+    raise SpecError(
+        f"changed since the trials in {store.path} ran: {'; '.join(changed)}.\n"
+        f"Add {keep}--fresh to archive them and start again, or choose another --out."
+    )
+
+
+def _declare(plan: Plan, store: Store, watch: Watch, changed: bool) -> None:
+    """Make this spec the folder's latest."""
+    previous, ids = store.manifest.plan, plan.ids.tobytes()
+    with store.commit() as manifest:
+        manifest.experiment, manifest.revision = plan.program.name, plan.revision
+        manifest.name, manifest.spec = plan.origin.name, plan.record()
+        manifest.spec_folder, manifest.watched = str(plan.origin.workdir), watch.digests
+        manifest.parameters = list(dict.fromkeys(plan.parameters.names + manifest.parameters))
+        manifest.plan, manifest.studies, manifest.winners = f"{digest(ids)}.ids", [], []
+        if changed:
+            manifest.staged = {}  # one trial never mixes shards of two revisions
+        store.add_input(manifest.plan, ids)
+        for name, content in plan.parameters.contents.items():
+            store.add_input(name, content)
+        if isinstance(plan.program.reference, bytes):
+            store.add_input(manifest.spec["pickle"], plan.program.reference)
+    if previous and previous != manifest.plan:
+        (store.path / INPUTS / previous).unlink(missing_ok=True)
+
+
+def _forget_failures(plan: Plan, store: Store) -> None:
+    ours = (
+        pc.field("phase") != "grid" if plan.spec.search else pc.field("trial").isin(_planned(plan))
+    )
+    with store.commit():
+        store.remove("trials", pc.field("status").isin(FAILURES) & ours)
+
+
+@contextmanager
+def _venue(plan: Plan, choices: Choices, tasks: int) -> Iterator[tuple[int, dict[str, Any]]]:
+    resources = plan.spec.resources
+    options = local.actor_options(resources)
+    if "ray" in sys.modules and (ray := sys.modules["ray"]).is_initialized():  # the caller's own
+        options["runtime_env"] = {"env_vars": local.thread_limits(resources)}
+        yield choices.workers or max(local.capacity(resources, ray.cluster_resources()), 1), options
+    else:
+        with local.local_ray(resources, choices.workers, tasks) as size:
+            yield size, options

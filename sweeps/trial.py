@@ -1,0 +1,55 @@
+"""A trial's identity and seed, and the messages between driver and worker.
+
+Stored results depend on `identity` and `seed`. Tests freeze both.
+"""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from sweeps.values import digest
+
+PHASES = ("grid", "search", "confirm")
+FAILURES = ("failed", "timeout")
+
+# A row is `trial`, the parameters, these, and then the metrics.
+FACTS = ("repeat", "seed", "phase", "candidate", "status", "error", "seconds", "revision", "host")
+RESERVED = frozenset({"trial", "sweep", *FACTS})
+
+
+class Attached(NamedTuple):
+    """Stands for a large argument, which reaches each node once."""
+
+    digest: str
+
+
+class Task(NamedTuple):
+    trial: str
+    setting: dict[str, Any]  # of parameters.Value
+    phase: str
+    repeat: int
+    shard: int = 0
+    shards: int = 1
+    candidate: int | None = None
+
+
+class Outcome(NamedTuple):
+    seed: int
+    status: str
+    error: str | None
+    seconds: float | None
+    host: str
+    metrics: dict[str, Any]
+    tables: dict[str, Any]  # Arrow tables; from a shard, Parquet bytes
+    files: dict[str, bytes]
+
+
+def identity(experiment: str, spec_seed: int, phase: str, repeat: int, setting: str) -> str:
+    """`setting` is the text of the parameters that differ from their defaults."""
+    return digest(f"{experiment}\n{spec_seed}\n{phase}\n{repeat}\n{setting}")
+
+
+@lru_cache(maxsize=4096)
+def seed(spec_seed: int, phase: str, repeat: int) -> int:
+    from numpy.random import SeedSequence
+
+    return int(SeedSequence([spec_seed, PHASES.index(phase), repeat]).generate_state(1)[0]) >> 1
