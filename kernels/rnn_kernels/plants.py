@@ -1,7 +1,7 @@
 """Plants that make data for identification. NumPy only.
 
 Each takes an input p(1..Q), as [time] or [time][run], and gives d(1..Q) in the same shape. d(t) is
-recorded from rest before p(t) acts, so d(1) = 0.
+recorded before p(t) acts, and every signal is zero for t <= 0.
 """
 
 import numpy as np
@@ -47,3 +47,35 @@ def _fly(forces: list[float]) -> list[float]:
             if y <= 0:
                 raise ValueError(f"the magnet hit the coil at sample {t}; use a gentler input")
     return heights
+
+
+def linear(p: ArrayLike) -> Floats:
+    """The two-weight linear network (eq. 20) at w1 = 0.5, w2 = -0.3."""
+    inputs = np.asarray(p, float)
+    d = np.zeros((len(inputs) + 1, *inputs.shape[1:]))  # from t = 0
+    for t in range(2, len(d)):
+        d[t] = 0.5 * d[t - 1] - 0.3 * d[t - 2] + inputs[t - 2]
+    return d[1:]
+
+
+def tanh(p: ArrayLike) -> Floats:
+    """The two-weight tanh network (eq. 41-42) at w1 = 0.5, w2 = -0.3."""
+    inputs = np.asarray(p, float)
+    d, a1, a2 = np.empty(inputs.shape), np.zeros(inputs.shape[1:]), np.zeros(inputs.shape[1:])
+    for t, now in enumerate(inputs):
+        a1, a2 = np.tanh(now + 0.5 * a1 - 0.3 * a2), np.tanh(a1)
+        d[t] = a2
+    return d
+
+
+def narx(p: ArrayLike) -> Floats:
+    """Two tanh neurons on d(t-1), d(t-2) and p(t-1), and a linear output: 11 weights."""
+    inputs = np.asarray(p, float)
+    d = np.empty(inputs.shape)
+    last = before = drive = np.zeros(inputs.shape[1:])
+    for t, now in enumerate(inputs):
+        first = np.tanh(0.6 * last - 0.3 * before + 0.8 * drive + 0.1)
+        second = np.tanh(-0.4 * last + 0.2 * before + 0.5 * drive - 0.3)
+        d[t] = 0.05 + 0.9 * first - 0.7 * second
+        last, before, drive = d[t], last, now
+    return d

@@ -1,5 +1,6 @@
 """How a spec describes an LDDN (Phan and Hagan, eq. 51-52). Layers and inputs count from 1."""
 
+from functools import lru_cache
 from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, PositiveInt, model_validator
@@ -83,3 +84,29 @@ class Lddn(Part):
             | {("layer", number): past for number, past in self.initial.layers.items()},
             output_layer=self.output_layer,
         )
+
+
+@lru_cache(maxsize=256)
+def narx(
+    hidden: int,
+    input_delays: tuple[tuple[int, ...], ...],
+    output_delays: tuple[int, ...],
+    outputs: int,
+    linear_path: bool,
+) -> Lddn:
+    """Delayed inputs and fed-back outputs, through `hidden` tanh neurons, to linear outputs.
+
+    Each input has its own delays. With `linear_path`, the same signals also reach the outputs
+    directly; with no hidden neurons that is all there is.
+    """
+    sizes = [hidden, outputs] if hidden else [outputs]
+    last = len(sizes)
+    links: list[dict] = [{"kind": "LW", "to": 2, "from": 1}] if hidden else []
+    for to in range(1, last + 1) if linear_path else [1]:
+        links += [{"kind": "LW", "to": to, "from": last, "delay": d} for d in output_delays]
+        for number, delays in enumerate(input_delays, 1):
+            links += [{"kind": "IW", "to": to, "from": number, "delay": d} for d in delays]
+    inputs = [1] * len(input_delays)
+    return Lddn.model_validate(
+        {"layer_sizes": sizes, "connections": links, "biases": True, "input_sizes": inputs}
+    )

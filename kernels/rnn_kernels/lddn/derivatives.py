@@ -7,11 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rnn_kernels.jit import jit
-from rnn_kernels.lddn.forward import Batch, chosen, run, scored
+from rnn_kernels.lddn.forward import LANES, Batch, chosen, run, scored
 from rnn_kernels.lddn.structure import LOGISTIC, TANH, Floats, Network, Wiring
 from rnn_kernels.simd import fma, load, splat, store
-
-LANES = 16
 
 
 @jit(inline=True, _nrt=False)

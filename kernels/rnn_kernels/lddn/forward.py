@@ -4,7 +4,6 @@ Kernels that allocate nothing are compiled without reference counting (`_nrt=Fal
 otherwise cost more than a small network's arithmetic.
 """
 
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +15,6 @@ from rnn_kernels.lddn.structure import LOGISTIC, TANH, Floats, Network, Wiring
 from rnn_kernels.simd import fma, load, splat, store
 
 
-@cache
 def firing(lanes: int) -> Any:
     """`fire(wiring, weights, tape, t, neuron)` for `lanes` networks side by side, for kernels.
 
@@ -40,7 +38,8 @@ def firing(lanes: int) -> Any:
     return fire
 
 
-fire = firing(1)
+LANES = 16
+fire, fire_lanes = firing(1), firing(LANES)
 
 
 class Batch(NamedTuple):
@@ -89,6 +88,21 @@ def run(wiring: Wiring, weights: Floats, batch: Batch) -> float:
     return total
 
 
+@jit(_nrt=False)
+def run_lanes(wiring: Wiring, weights: Floats, batch: Batch, tape: Floats, totals: Floats) -> None:
+    """As `run`, with a last axis of lanes on the weights, the tape and the result."""
+    total = splat(0.0, LANES)
+    for t in range(wiring.depth, len(tape)):
+        for neuron in range(len(wiring.activation)):
+            if batch.computed[t, neuron]:
+                fire_lanes(wiring, weights, tape, t, neuron)
+        if scored(wiring, batch, t):
+            for i, column in enumerate(wiring.outputs):
+                error = batch.targets[t, i] - load(tape, (t * wiring.width + column) * LANES, LANES)
+                total = fma(error, error, total)
+    store(totals, 0, total)
+
+
 def chosen(network: Network, weights: ArrayLike | None) -> Floats:
     """The given weights, or else the network's own, in a form that is safe to hand to a kernel."""
     values = np.array(network.weights if weights is None else weights, float)
@@ -107,3 +121,15 @@ def simulate(network: Network, inputs: ArrayLike, weights: ArrayLike | None = No
 
 def sse(network: Network, batch: Batch, weights: ArrayLike | None = None) -> float:
     return run(network.wiring, chosen(network, weights), batch)
+
+
+def sse_at(network: Network, batch: Batch, points: ArrayLike) -> Floats:
+    """The SSE at each of points[point][weight]."""
+    given = np.asarray(points, float)
+    padded = np.zeros((-(-len(given) // LANES) * LANES, len(network.weights)))
+    padded[: len(given)] = given
+    groups = padded.reshape(-1, LANES, padded.shape[1]).transpose(0, 2, 1).copy()
+    tape, totals = np.repeat(batch.tape[:, :, None], LANES, axis=2), np.empty((len(groups), LANES))
+    for weights, total in zip(groups, totals, strict=True):
+        run_lanes(network.wiring, weights, batch, tape, total)
+    return totals.ravel()[: len(given)]

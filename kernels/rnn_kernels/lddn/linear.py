@@ -29,8 +29,7 @@ class StateSpace(NamedTuple):
 
     def poles(self) -> NDArray[np.complex128]:
         """The roots of eq. 5, by falling magnitude."""
-        poles = np.linalg.eigvals(self.A).astype(complex)
-        return poles[np.argsort(-np.abs(poles), kind="stable")]
+        return _eigenvalues(self.A)
 
     def stable(self) -> bool:
         return bool(np.all(np.abs(self.poles()) < 1))
@@ -100,6 +99,23 @@ def responses(wiring: Wiring, weights: Floats, places: NDArray[np.int64]) -> Flo
     return tape
 
 
+@jit
+def transitions(wiring: Wiring, points: Floats, states: NDArray[np.int64]) -> Floats:
+    """The matrix A among `states`, for each row of weights."""
+    matrices = np.empty((len(points), len(states), len(states)))
+    for point in range(len(points)):
+        tape = responses(wiring, points[point], states)
+        for i, place in enumerate(states):
+            for j in range(len(states)):
+                matrices[point, i, j] = tape[place + wiring.width, j]
+    return matrices
+
+
+def neuron_states(wiring: Wiring) -> NDArray[np.int64]:
+    """The state without the inputs' delay lines, which add only poles at zero."""
+    return state_places(wiring, 1 + wiring.inputs)
+
+
 def linearise(network: Network, weights: ArrayLike | None = None) -> StateSpace:
     wiring = network.wiring
     places, now = state_places(wiring, 1), wiring.depth * wiring.width
@@ -108,3 +124,16 @@ def linearise(network: Network, weights: ArrayLike | None = None) -> StateSpace:
     moved, shown = tape[places + wiring.width], tape[now + wiring.outputs]
     state = network.history.ravel()[places]
     return StateSpace(moved[:, :n], moved[:, n:], shown[:, :n], shown[:, n:], state)
+
+
+def poles(network: Network, weights: ArrayLike) -> NDArray[np.complex128]:
+    """For weights[point][weight], the poles at each point, by falling magnitude."""
+    wiring, points = network.wiring, np.array(weights, float, order="C")
+    if points.shape[1:] != network.weights.shape:
+        raise ValueError(f"weights have shape {points.shape}; give {len(network.weights)} a row")
+    return _eigenvalues(transitions(wiring, points, neuron_states(wiring)))
+
+
+def _eigenvalues(matrices: Floats) -> NDArray[np.complex128]:
+    values = np.linalg.eigvals(matrices).astype(complex)
+    return np.take_along_axis(values, np.argsort(-np.abs(values), kind="stable"), axis=-1)

@@ -30,6 +30,14 @@ class Link(NamedTuple):
     fixed: bool = False
 
 
+class Record(NamedTuple):
+    inputs: Floats  # [time][input]
+    outputs: Floats  # [time][output]
+
+    def part(self, start: int, stop: int) -> "Record":
+        return Record(self.inputs[start:stop], self.outputs[start:stop])
+
+
 class Wiring(NamedTuple):
     """All that a kernel needs of an architecture.
 
@@ -85,7 +93,7 @@ class Network(NamedTuple):
 
 def evaluation_order(layers: int, links: Sequence[Link]) -> list[int]:
     """The layers, each after those that feed it without delay."""
-    order: TopologicalSorter[int] = TopologicalSorter({m: () for m in range(1, layers + 1)})
+    order: TopologicalSorter[int] = TopologicalSorter(dict.fromkeys(range(1, layers + 1), ()))
     for link in links:
         if link.kind == "LW" and link.delay == 0:
             order.add(link.to, link.source)

@@ -1,0 +1,191 @@
+"""Levenberg-Marquardt and BFGS on the penalised mean squared error of a batch.
+
+Both change `weights` in place and never raise the loss. They return the number of steps taken.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rnn_kernels.jit import jit
+from rnn_kernels.lddn.derivatives import backpropagate, differentiate, tangent_ring
+from rnn_kernels.lddn.forward import Batch, run
+from rnn_kernels.lddn.linear import transitions
+from rnn_kernels.lddn.structure import Floats, Wiring
+from rnn_kernels.simd import fma, load, reduce_sum, splat
+
+CHUNK = 128  # time steps of the Jacobian held at once
+FIRST_DAMPING, LEAST_DAMPING, MOST_DAMPING = 1e-2, 1e-15, 1e10
+STALLED = 1e-7  # the relative gain at which a run is over
+EXACT = 1e-26  # a loss that is all rounding
+
+
+class Problem(NamedTuple):
+    """Minimise SSE / count + sum(penalty * weights^2) over the free weights."""
+
+    wiring: Wiring
+    batch: Batch
+    count: int  # of scored outputs
+    free: NDArray[np.bool_]
+    penalty: Floats
+    states: NDArray[np.int64]  # the places whose linearised dynamics must stay stable, if any
+
+
+@jit
+def stable(wiring: Wiring, weights: Floats, states: NDArray[np.int64]) -> bool:
+    """Whether all poles are inside the unit circle: just then some power of A has a norm below 1."""
+    power = transitions(wiring, weights.reshape(1, -1), states)[0]
+    for _ in range(30):
+        size = dot(power, power, power.size)
+        if not 1 <= size < 1e100:
+            return size < 1
+        power = power @ power
+    return False
+
+
+@jit(inline=True, _nrt=False)
+def dot(a: Floats, b: Floats, n: int) -> float:
+    """Of the first n elements."""
+    totals = splat(0.0, 8)
+    for i in range(0, n - 7, 8):
+        totals = fma(load(a, i, 8), load(b, i, 8), totals)
+    total = reduce_sum(totals)
+    for i in range(n - n % 8, n):
+        total += load(a, i, 1)[0] * load(b, i, 1)[0]
+    return total
+
+
+@jit
+def loss(problem: Problem, weights: Floats) -> float:
+    """Infinite where the stability constraint forbids the weights. It fills the tape."""
+    if len(problem.states) and not stable(problem.wiring, weights, problem.states):
+        return np.inf
+    total = run(problem.wiring, weights, problem.batch) / problem.count
+    for k, weight in enumerate(weights):
+        total += problem.penalty[k] * weight * weight
+    return total
+
+
+@jit
+def loss_gradient(problem: Problem, weights: Floats) -> Floats:
+    """Call `loss` with the same weights first."""
+    gradient = np.zeros(len(weights))
+    adjoint = np.zeros(problem.batch.tape.size)
+    backpropagate(problem.wiring, weights, problem.batch, adjoint, gradient)
+    for k, weight in enumerate(weights):
+        total = gradient[k] / problem.count + 2 * problem.penalty[k] * weight
+        gradient[k] = total if problem.free[k] else 0.0
+    return gradient
+
+
+@jit
+def normal_equations(problem: Problem, weights: Floats) -> Floats:
+    """[J e]' [J e] / count plus the penalty's part, with nothing for the weights that are fixed."""
+    wiring, n = problem.wiring, len(weights)
+    ring, rows = tangent_ring(wiring), np.empty((CHUNK * len(wiring.outputs), n + 1))
+    system, t = np.zeros((n + 1, n + 1)), 0
+    while t < len(problem.batch.tape):
+        t, filled = differentiate(wiring, weights, problem.batch, ring, t, rows)
+        product = rows[:filled].T @ rows[:filled]
+        for i in range(n + 1):
+            for j in range(i + 1):
+                system[i, j] += product[i, j] / problem.count
+    for k in range(n):
+        system[k, k] += problem.penalty[k]
+        system[n, k] -= problem.penalty[k] * weights[k]
+        if not problem.free[k]:
+            for j in range(n + 1):
+                system[k, j] = system[j, k] = 0.0
+    return system
+
+
+@jit(_nrt=False)
+def damped_step(system: Floats, damping: float, factor: Floats, step: Floats) -> None:
+    """Solve (J'J + damping I) step = J'e by Cholesky; NaN if rounding has made it indefinite.
+
+    The right-hand side is the last row of `system`, so factoring does the forward substitution.
+    """
+    n = len(step)
+    for j in range(n):
+        factor[j, j] = np.sqrt(system[j, j] + damping - dot(factor[j], factor[j], j))
+        for i in range(j + 1, n + 1):
+            factor[i, j] = (system[i, j] - dot(factor[i], factor[j], j)) / factor[j, j]
+    for i in range(n - 1, -1, -1):
+        step[i] = factor[n, i] / factor[i, i]
+        for j in range(i):
+            factor[n, j] -= factor[i, j] * step[i]
+
+
+@jit(inline=True, _nrt=False)
+def move(start: Floats, length: float, direction: Floats, end: Floats) -> None:
+    for k in range(len(end)):
+        end[k] = start[k] + length * direction[k]
+
+
+@jit
+def levenberg_marquardt(problem: Problem, weights: Floats, iterations: int) -> int:
+    """The damping falls tenfold after a step that lowers the loss, and rises tenfold otherwise."""
+    n, damping, current = len(weights), FIRST_DAMPING, loss(problem, weights)
+    factor, step, trial = np.empty((n + 1, n + 1)), np.empty(n), np.empty(n)
+    for iteration in range(iterations):
+        if not EXACT < current < np.inf:
+            return iteration
+        system = normal_equations(problem, weights)
+        while True:
+            damped_step(system, damping, factor, step)
+            move(weights, 1.0, step, trial)
+            reached = loss(problem, trial)
+            if reached < current:
+                break
+            damping *= 10
+            if damping > MOST_DAMPING:
+                return iteration
+        move(weights, 1.0, step, weights)
+        if current - reached < STALLED * current:
+            return iteration + 1
+        current, damping = reached, max(damping / 10, LEAST_DAMPING)
+    return iterations
+
+
+@jit
+def bfgs(problem: Problem, weights: Floats, iterations: int) -> int:
+    """Each step is at most 1 long, and is halved until it meets Armijo's condition."""
+    n, current = len(weights), loss(problem, weights)
+    inverse, gradient = np.zeros((n, n)), loss_gradient(problem, weights)
+    direction, trial, change, bent = np.empty(n), np.empty(n), np.empty(n), np.empty(n)
+    for k in range(n):
+        inverse[k, k] = 1.0
+    for iteration in range(iterations):
+        for k in range(n):
+            direction[k] = -dot(inverse[k], gradient, n)
+        descent = dot(direction, gradient, n)
+        if not (EXACT < current < np.inf and -np.inf < descent < 0):
+            return iteration
+        length = min(1.0, 1 / np.sqrt(dot(direction, direction, n)))
+        for _ in range(50):
+            move(weights, length, direction, trial)
+            reached = loss(problem, trial)
+            if reached < current + 1e-4 * length * descent:
+                break
+            length /= 2
+        else:
+            return iteration
+        move(weights, length, direction, weights)
+        following = loss_gradient(problem, weights)
+        move(following, -1.0, gradient, change)
+        current, gradient = reached, following
+        curvature = length * dot(direction, change, n)
+        if curvature > 0:  # else keep the last estimate
+            for k in range(n):
+                bent[k] = dot(inverse[k], change, n) / curvature
+                direction[k] *= length
+            stretch = (1 + dot(change, bent, n)) / curvature
+            for i in range(n):
+                for j in range(n):
+                    inverse[i, j] += (stretch * direction[i] - bent[i]) * direction[j]
+                    inverse[i, j] -= direction[i] * bent[j]
+    return iterations
+
+
+OPTIMISERS = {"lm": levenberg_marquardt, "bfgs": bfgs}
