@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from sweeps.protocol import experiment as experiment
     from sweeps.replaying import replay as replay
     from sweeps.replaying import stored as stored
+    from sweeps.reporting import plots as plots
+    from sweeps.reporting import report as report
     from sweeps.results import load as load
     from sweeps.runner import run as run
     from sweeps.summary import summarize as summarize
@@ -28,7 +30,9 @@ _HOMES = {
     "best": "views.search",
     "experiment": "protocol",
     "load": "results",
+    "plots": "reporting",
     "replay": "replaying",
+    "report": "reporting",
     "run": "runner",
     "show": "display",
     "stored": "replaying",

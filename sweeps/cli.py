@@ -49,7 +49,7 @@ def run(
 
     plan, path = runner.prepare(spec, out, assignments(changes or []))
     if dry_run:
-        print(runner.forecast(plan, path))
+        print(runner.forecast(plan, path, retry))
         return
     try:
         runner.carry_out(plan, path, runner.Choices(workers, address, retry, keep, fresh))
@@ -82,6 +82,18 @@ def show(
     sides = [assignments(side.split(","), "--compare") for side in compare or ()]
     pair = (sides[0], sides[1]) if sides else None
     display.show(folder, where=where, by=by, compare=pair, format=format)
+
+
+@app.command()
+def report(
+    folder: Results,
+    format: Annotated[str, typer.Option(help="html; or png or svg, for the plots alone.")] = "html",
+) -> None:
+    """Write DIR/report.html, one page that opens offline."""
+    from sweeps import reporting
+
+    for path in reporting.report(folder, format):
+        print(f"Wrote {path}")
 
 
 @app.command()

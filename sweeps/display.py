@@ -91,11 +91,14 @@ def census(run: Run) -> str:
     return "\n".join(lines)
 
 
-def items(run: Run) -> Iterator[Item]:
+def view_names(run: Run) -> list[str]:
+    return run.spec["views"] or ["search" if run.spec["search"] else "summary"]
+
+
+def items(run: Run, names: Sequence[str] | None = None) -> Iterator[Item]:
     if run.trials.empty:
         return
-    names = run.spec["views"] or ["search" if run.spec["search"] else "summary"]
-    for view in resolve_views(names, Path(run.manifest.spec_folder)):
+    for view in resolve_views(names or view_names(run), Path(run.manifest.spec_folder)):
         wanted = inspect.signature(view).parameters
         given = view(**{name: run if name == "run" else run.load(name) for name in wanted})
         many = isinstance(given, Iterator | list | tuple)

@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
 from itertools import chain, islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,20 +38,22 @@ PACKAGES = ("rnn-sweeps", "ray", "numba", "numpy", "scipy", "optuna", "pandas", 
 Venue = AbstractContextManager[tuple[int, dict[str, Any]]]
 
 
+class Survey(NamedTuple):
+    """A plan beside what a folder holds."""
+
+    statuses: Counter[str]  # of the plan's stored trials
+    missing: NDArray[np.bool_]  # shaped like the plan's ids
+    others: int  # stored trials that are not the plan's
+    again: set[str]  # failed trials that count as missing
+
+
 class Execution:
     def __init__(
-        self,
-        plan: Plan,
-        store: Store,
-        watch: Watch,
-        progress: Progress,
-        statuses: Counter[str],
-        missing: NDArray[np.bool_],
+        self, plan: Plan, store: Store, watch: Watch, progress: Progress, survey: Survey
     ) -> None:
-        """`statuses` counts the plan's stored trials, and `missing` marks the others."""
         self.plan, self.store, self.watch, self.progress = plan, store, watch, progress
-        self.statuses, self.ran = statuses, 0
-        self.ledger = Ledger(plan, store)
+        self.statuses, self.ran, missing = survey.statuses, 0, survey.missing
+        self.ledger = Ledger(plan, store, survey.again)
         self.pool: Pool | None = None
         self.saved, self.unsaved_bytes, self.tasks_done = time.monotonic(), 0, 0
         self.search = None

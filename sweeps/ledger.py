@@ -6,6 +6,7 @@ from collections import defaultdict
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sweeps import columns, outputs
 from sweeps.plan import Plan
@@ -17,8 +18,9 @@ Finished = tuple[Task, Outcome]
 
 
 class Ledger:
-    def __init__(self, plan: Plan, store: Store) -> None:
-        self.plan, self.store = plan, store
+    def __init__(self, plan: Plan, store: Store, again: set[str]) -> None:
+        """The rows of the failed trials in `again` stay until new ones replace them."""
+        self.plan, self.store, self.again = plan, store, again
         self.finished: list[Finished] = []
         self.fresh_shards: list[Finished] = []
         self.abandoned: set[str] = set()  # sharded trials of which a shard has failed
@@ -78,6 +80,10 @@ class Ledger:
         for name, pieces in tables.items():
             labelled = [t.add_column(0, "trial", pa.repeat(id_, len(t))) for id_, t in pieces]
             store.add(name, columns.concatenate(labelled))
+        if replaced := [task.trial for task, _ in finished if task.trial in self.again]:
+            store.remove(
+                "trials", pc.field("status").isin(FAILURES) & pc.field("trial").isin(replaced)
+            )
         if finished:
             store.add("trials", self._rows(finished))
 

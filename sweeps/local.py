@@ -11,6 +11,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
@@ -49,13 +50,14 @@ def local_ray(resources: Resources, workers: int | None, tasks: int) -> Iterator
     with ExitStack() as stack:
         with patch.dict(os.environ, QUIET | thread_limits(resources)):
             import ray
-            from ray._private import node, ray_constants, utils
+            from ray._private import node, ray_constants, services, utils
 
             cores = utils.get_num_cpus()
             if resources.cpus > cores:
                 raise SpecError(f"resources.cpus = {resources.cpus:g}: this machine has {cores}")
             wanted = min(workers or int(cores / resources.cpus), tasks)
-            folder = stack.enter_context(_cleaned_folder())
+            folder, group = stack.enter_context(_janitor())
+            in_group = partial(services.ConsolePopen, process_group=group)
             stack.callback(_shut_down)
             with (
                 patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # if imported before
@@ -63,6 +65,7 @@ def local_ray(resources: Resources, workers: int | None, tasks: int) -> Iterator
                 patch.object(node.Node, "start_api_server"),  # the process that probes
                 patch.object(node.Node, "start_monitor"),  # the autoscaler
                 patch.object(utils, "get_dashboard_dependency_error"),  # a quicker, minimal agent
+                patch.object(services, "ConsolePopen", in_group),
                 patch.object(utils, "set_sigterm_handler"),
             ):
                 ray.init(
@@ -93,10 +96,11 @@ def _shut_down() -> None:
 
 
 @contextmanager
-def _cleaned_folder() -> Iterator[str]:
+def _janitor() -> Iterator[tuple[str, int]]:
+    """A folder and a process group that end with this block, or with this process."""
     short = len(tempfile.gettempdir()) < 24  # Ray's socket paths start with it
     folder = tempfile.mkdtemp(prefix="sweeps-", dir=None if short else "/tmp")
-    command = [sys.executable, "-P", janitor.__file__, folder]
+    command = [sys.executable, "-IS", janitor.__file__, folder]
     quiet: dict[str, Any] = dict.fromkeys(["stdout", "stderr"], subprocess.DEVNULL)
-    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True, **quiet):
-        yield folder
+    with subprocess.Popen(command, stdin=subprocess.PIPE, process_group=0, **quiet) as process:
+        yield folder, process.pid

@@ -90,7 +90,9 @@ def parquet_bytes(table: Any, trial: str) -> bytes:
     ids = pa.DictionaryArray.from_arrays(np.zeros(len(table), np.int8), [trial])
     sink = pa.BufferOutputStream()
     # Without Arrow's own schema, `trial` reads back as plain text, as in every other part.
-    pq.write_table(table.add_column(0, "trial", ids), sink, ROW_GROUP, store_schema=False)
+    # A small dictionary is given up early for a column of distinct values, which halves the time.
+    labelled = table.add_column(0, "trial", ids)
+    pq.write_table(labelled, sink, ROW_GROUP, store_schema=False, dictionary_pagesize_limit=2**17)
     return sink.getvalue().to_pybytes()
 
 

@@ -10,14 +10,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from sweeps import local
 from sweeps import spec as specs
 from sweeps.changes import Watch, differences
 from sweeps.display import resolve_views
 from sweeps.errors import SpecError
-from sweeps.execution import Execution
+from sweeps.execution import Execution, Survey
 from sweeps.folder import INPUTS, Folder, Manifest
 from sweeps.plan import Plan
 from sweeps.progress import Progress, failures
@@ -63,7 +62,7 @@ def run(
 
     plan, path = prepare(spec, out, set)
     if dry_run:
-        print(forecast(plan, path))
+        print(forecast(plan, path, Choices(**choices).retry))
         return pd.DataFrame()
     carry_out(plan, path, Choices(**choices))
     del plan  # a large one is as big as the table
@@ -80,10 +79,10 @@ def prepare(source: Any, out: Any, overrides: Mapping[str, Any] | None) -> tuple
     return plan, Path(out or Path("results", plan.origin.name)).expanduser()
 
 
-def forecast(plan: Plan, path: Path) -> str:
+def forecast(plan: Plan, path: Path, retry: bool) -> str:
     folder = Folder(path)
     manifest = folder.manifest if folder.exists() else Manifest()
-    lines = [_tally(plan, _survey(plan, folder, manifest), path)]
+    lines = [_tally(plan, _survey(plan, folder, manifest, retry), path)]
     if changed := differences(plan, Watch(plan.named_files(), manifest.watched), manifest):
         lines.append(f"Changed since the stored trials ran: {'; '.join(changed)}.")
     return "\n".join(lines)
@@ -103,30 +102,25 @@ def carry_out(plan: Plan, path: Path, choices: Choices) -> None:
                 progress.say(f"The old results are now in {store.archive()}")
             watch = Watch(named, {})
         _declare(plan, store, watch, bool(changed))
-        if choices.retry:
-            _forget_failures(plan, store)
-        survey = _survey(plan, store.folder(), store.manifest)
+        survey = _survey(plan, store.folder(), store.manifest, choices.retry)
         progress.say(_tally(plan, survey, path))
-        execution = Execution(plan, store, watch, progress, survey.statuses, survey.missing)
+        execution = Execution(plan, store, watch, progress, survey)
         execution.save()
         if len(execution.backlog):
             execution.run(_venue(plan, choices, execution.most_workers))
 
 
-class Survey(NamedTuple):
-    statuses: Counter[str]  # of the plan's stored trials
-    missing: NDArray[np.bool_]  # shaped like the plan's ids
-    others: int  # stored trials that are not the plan's
-
-
-def _survey(plan: Plan, folder: Folder, manifest: Manifest) -> Survey:
+def _survey(plan: Plan, folder: Folder, manifest: Manifest, retry: bool) -> Survey:
     if "trials" not in manifest.tables:
-        return Survey(Counter(), np.ones(plan.ids.shape, bool), 0)
+        return Survey(Counter(), np.ones(plan.ids.shape, bool), 0, set())
     stored, planned = folder.table("trials", ["trial", "status"]), _planned(plan)
+    failed = pc.field("status").isin(FAILURES)
+    again = set(stored.filter(failed)["trial"].to_pylist()) if retry else set()
+    stored = stored.filter(~failed) if retry else stored
     ours = stored.filter(pc.is_in(stored["trial"], planned))
     done = pc.is_in(planned, ours["trial"]).to_numpy(zero_copy_only=False)
     counts = Counter({c["values"]: c["counts"] for c in ours["status"].value_counts().to_pylist()})
-    return Survey(counts, ~done.reshape(plan.ids.shape), len(stored) - len(ours))
+    return Survey(counts, ~done.reshape(plan.ids.shape), len(stored) - len(ours), again)
 
 
 def _planned(plan: Plan) -> pa.Array:
@@ -182,14 +176,6 @@ def _declare(plan: Plan, store: Store, watch: Watch, changed: bool) -> None:
             store.add_input(manifest.spec["pickle"], plan.program.reference)
     if previous and previous != manifest.plan:
         (store.path / INPUTS / previous).unlink(missing_ok=True)
-
-
-def _forget_failures(plan: Plan, store: Store) -> None:
-    ours = (
-        pc.field("phase") != "grid" if plan.spec.search else pc.field("trial").isin(_planned(plan))
-    )
-    with store.commit():
-        store.remove("trials", pc.field("status").isin(FAILURES) & ours)
 
 
 @contextmanager

@@ -217,7 +217,8 @@ class Searches:
             )
             for row in columns.to_rows(rows):
                 trial, status = row.pop("trial"), row.pop("status")
-                self.results[trial] = self._scores(status, row)
+                if trial not in self.ledger.again:
+                    self.results[trial] = self._scores(status, row)
         return self.results
 
     def _stored_candidates(self) -> dict[str, list[dict[str, Any]]]:

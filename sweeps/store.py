@@ -18,6 +18,7 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.dataset
 import pyarrow.parquet as pq
 
 from sweeps import columns
@@ -123,9 +124,11 @@ class Store:
     def remove(self, table: str, unwanted: pc.Expression) -> None:
         parts = self.manifest.tables.get(table, [])
         for at, part in enumerate(parts):
-            rows = pq.read_table(self._find(table, part), partitioning=None)
-            if len(kept := rows.filter(~unwanted)) < len(rows):
-                parts[at] = self._write([kept], rows.schema, self._name(_level(part), part))
+            if (stored := pyarrow.dataset.dataset(self._find(table, part))).count_rows(
+                filter=unwanted
+            ):
+                kept = stored.to_table(filter=~unwanted)
+                parts[at] = self._write([kept], stored.schema, self._name(_level(part), part))
 
     def add_files(self, trial: str, files: Mapping[str, bytes]) -> None:
         for name, content in files.items():
