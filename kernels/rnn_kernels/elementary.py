@@ -89,29 +89,39 @@ def tanh(x: Value) -> Value:
 
 @traced
 def sigmoid(x: Value) -> Value:
-    """1 / (1 + exp -x). It levels off just above the subnormal numbers."""
+    """1 / (1 + exp -x), with exp as a fraction. It levels off just above the subnormal numbers."""
     limit = (BIAS[x.bits] - 15) * LN2
     x = _clamp(x, -limit, limit)
     n, power = _power_of_two(x, -1 / LN2)
-    odd, even = _tanh_fraction(0.5 * _remainder(x, -n))
-    return (even + odd) / fma(power, even - odd, even + odd)
+    if x.bits == 32:  # a network's innermost loop: the minimax fraction for 2^r, good to 5e-7
+        r = fma(x, 1 / LN2, n)
+        even = fma(r, r, 25.039106)
+        above, below = fma(r, 8.677839, even), fma(r, -8.677839, even)
+    else:
+        odd, even = _tanh_fraction(0.5 * _remainder(x, -n))
+        above, below = even + odd, even - odd
+    return above / fma(power, below, above)
+
+
+@traced
+def log10_normal(x: Value) -> Value:
+    """For positive, finite, normal x = 2^n m with m near 1: ln m = 2 artanh((m - 1) / (m + 1))."""
+    mantissa = MANTISSA[x.bits]
+    root_half = _bits(full_like(x, math.sqrt(0.5)))
+    bits = _bits(x) + (_bits(full_like(x, 1)) - root_half)
+    m = _from_bits((bits & (2**mantissa - 1)) + root_half, x)
+    large = full_like(x, 2.0**mantissa)
+    n = _from_bits(bits >> mantissa | _bits(large), x) - (large + BIAS[x.bits])
+    s = (m - 1) / (m + 1)
+    series = tuple(2 / math.log(10) / k for k in range(1, 31, 2))
+    tail = _economised(series[1:], 0, 0.0295, 2 if x.bits == 32 else 6)
+    return fma(n, math.log10(2), s * _horner(s * s, [series[0], *tail]))
 
 
 @traced
 def log10(x: Value) -> Value:
-    """With x = 2^n m and m near 1, ln m = 2 artanh((m - 1) / (m + 1))."""
-    mantissa, bias = MANTISSA[x.bits], BIAS[x.bits]
-    subnormal = x < 2.0 ** (1 - bias)
-    bits = _bits(select(subnormal, x * 2.0**mantissa, x))
-    root_half = _bits(full_like(x, math.sqrt(0.5)))
-    bits = bits + (_bits(full_like(x, 1)) - root_half)
-    m = _from_bits((bits & (2**mantissa - 1)) + root_half, x)
-    large = full_like(x, 2.0**mantissa)
-    n = _from_bits(bits >> mantissa | _bits(large), x)
-    n -= select(subnormal, large + (bias + mantissa), large + bias)
-    s = (m - 1) / (m + 1)
-    series = tuple(2 / math.log(10) / k for k in range(1, 31, 2))
-    tail = _economised(series[1:], 0, 0.0295, 2 if x.bits == 32 else 6)
-    result = fma(n, math.log10(2), s * _horner(s * s, [series[0], *tail]))
+    subnormal = x < 2.0 ** (1 - BIAS[x.bits])
+    result = log10_normal(select(subnormal, x * 1e16, x))
+    result = select(subnormal, result - 16, result)
     special = select(x == 0, -math.inf, select(x < 0, math.nan, x))
     return select((x > 0) & (x < math.inf), result, special)

@@ -156,22 +156,8 @@ def _teach_numba(operation: Any, *patterns: tuple) -> None:
         lower_builtin(operation, *pattern)(lowering(operation))
 
 
-for _name in [
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "iadd",
-    "isub",
-    "imul",
-    "itruediv",
-    "lt",
-    "le",
-    "gt",
-    "ge",
-    "eq",
-    "ne",
-]:
+_ARITHMETIC = [i + name for name in ("add", "sub", "mul", "truediv") for i in ("", "i")]
+for _name in _ARITHMETIC + ["lt", "le", "gt", "ge", "eq", "ne"]:
     _pairs = (Vector, Vector), (Vector, types.Number), (types.Number, Vector)
     _teach_numba(getattr(operator, _name), *_pairs)
 for _operation in (operator.and_, operator.or_, operator.iand, operator.ior):

@@ -6,7 +6,8 @@ inline for free. Kernels call it like any other function, and so do other traced
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import wraps
 from typing import Any
 
@@ -31,6 +32,15 @@ def builder() -> ir.IRBuilder:
     if not _builders:
         raise TypeError("vector functions can only be called from compiled kernels")
     return _builders[-1]
+
+
+@contextmanager
+def emitting_into(into: ir.IRBuilder) -> Iterator[None]:
+    _builders.append(into)
+    try:
+        yield
+    finally:
+        _builders.pop()
 
 
 class Vector(types.Type):
@@ -129,7 +139,7 @@ def convert(x: Any, element: ir.Type, lanes: int | None = None) -> Value:
 
 
 def alike(*operands: Any) -> list[Value]:
-    """Operands in one type. A vector's type wins, so a float64 scalar never widens float32 lanes."""
+    """Operands in one type. A vector's type wins: a float64 scalar never widens float32 lanes."""
     values = [x for x in operands if isinstance(x, Value)]
     if len({str(x.ir.type) for x in values if x.lanes}) > 1:
         raise TypingError(f"vectors of unlike types: {[str(x.ir.type) for x in values]}")
@@ -204,11 +214,8 @@ def _unwrap(context: Any, into: ir.IRBuilder, result: Any) -> ir.Value:
 
 
 def _trace(function: Callable, context: Any, into: ir.IRBuilder, kinds: Any, values: Any) -> Any:
-    _builders.append(into)
-    try:
+    with emitting_into(into):
         return function(*(_wrap(context, *pair) for pair in zip(kinds, values, strict=True)))
-    finally:
-        _builders.pop()
 
 
 def lowering(function: Callable) -> Callable:
