@@ -146,7 +146,7 @@ def _roots(p: Floats) -> Table:
 
 
 def _valleys(setup: Setup, terrain: Surface, ys: Floats, cells: Floats) -> tuple[Table, Table, int]:
-    from rnn_kernels.surfaces import explain
+    from rnn_kernels.surfaces import explain, minimum
 
     budget, xs = _budget(setup.model), setup.w1.values
     block = max(1, 1_500_000 // budget)  # rows whose probes fit in memory together
@@ -162,31 +162,6 @@ def _valleys(setup: Setup, terrain: Surface, ys: Floats, cells: Floats) -> tuple
     )
     found["kind"] = found["kind"].astype("U12")
     if len(found["w1"]):
-        found["kind"][_true_minimum(setup, terrain, found)] = "minimum"
+        best = minimum.true_minimum(terrain, setup.model, xs, setup.w2.values, found)
+        found["kind"][best] = "minimum"
     return found, predicted, sum(unresolved)
-
-
-def _true_minimum(setup: Setup, terrain: Surface, found: Table) -> list[int]:
-    """Which valley point, if any, stands for the lowest point of the whole plane.
-
-    Other shards' rows cannot be seen from here, so each shard searches the plane for itself.
-    """
-    from rnn_kernels.surfaces.explain import descend
-
-    xs, ys, lowest = setup.w1.values, setup.w2.values, int(found["log10_sse"].argmin())
-    paper = setup.model and setup.model.paper
-    if len(ys) == 1 and not paper:  # a profile: the line is all there is
-        return [lowest]
-    points, patience = (65, 60) if setup.model else (17, 10)
-    step, gap = (xs[-1] - xs[0]) / points, max((ys[-1] - ys[0]) / max(len(ys) - 1, 1), 1e-6)
-    near = np.array([-1.0, 0, 1])
-    grids = [(np.linspace(xs[0], xs[-1], points), np.linspace(ys[0], ys[-1], points))]
-    grids += [(found["w1"][lowest] + step * near, found["w2"][lowest] + gap * near)]
-    if paper:  # the stable triangle, whatever the window
-        grids += [(np.linspace(-2, 2, points), np.linspace(-1, 1, points))]
-    _, x, y = min(descend(terrain, *grid, patience) for grid in grids)
-    row = ys[np.abs(ys - y).argmin()]
-    (there,) = np.nonzero(found["w2"] == row)
-    if abs(row - y) > gap / 2 or not xs[0] < x < xs[-1] or not len(there):
-        return []
-    return [there[np.abs(found["w1"][there] - x).argmin()]]

@@ -56,6 +56,8 @@ class Axis(BaseModel):
             raise ValueError("low must not be above high")
         elif self.low == self.high and (self.points or 1) > 1:
             raise ValueError("several points need low below high")
+        elif self.low < self.high and self.points == 1:
+            raise ValueError("one point cannot include both ends")
         return self
 
 
@@ -110,7 +112,7 @@ def resolve(given: Given, seed: int, rehearsal: bool = False) -> Setup:
         usual = Axis(direction="descent"), Axis(direction="random")
         slope = None if rehearsal else land.gradient
         w1, w2, plane = _plane(given, land.weights, land.names, usual, slope, seed)
-        return Setup(w1, w2, None, lambda: _surface_of(land, plane))
+        return Setup(w1, w2, None, lambda: _surface_of(land, plane, np.ptp(w1.values)))
 
     net = given["net"]
     network = two_weight_network(net) if isinstance(net, str) else net.build()
@@ -182,8 +184,8 @@ def _plane(
             plane[at] /= size * np.linalg.norm(plane[at] / size)
         centre = origin if given["around"] or points == 1 else 0.0
         reach = 0 if points == 1 else 5 if way.weight and not given["around"] else 1
-        ends = (centre - reach, centre + reach) if axis.low is None else (axis.low, axis.high)
-        lines.append(Line(label, np.linspace(*ends, points), float(origin)))
+        low, high = (centre - reach, centre + reach) if axis.low is None else (axis.low, axis.high)
+        lines.append(Line(label, np.linspace(low, high, points), float(origin)))
     if lines[0].label == lines[1].label not in ("direction", "random direction"):
         raise ValueError(f"w1 and w2 both vary {lines[0].label}; give w2 another")
     return lines[0], lines[1], plane
@@ -257,7 +259,10 @@ def _landscape(stored: StoredTrial) -> Landscape:
     return import_module(f"sweeps.experiments.{stored.experiment}").landscape(stored)
 
 
-def _surface_of(land: Landscape, plane: Floats) -> Surface:
+def _surface_of(land: Landscape, plane: Floats, span: float) -> Surface:
+    """Slopes are central differences: the gradient by every weight costs ten times as much."""
+    step = 1e-6 * np.sqrt(span)
+
     def weights(w1: Floats, w2: Floats) -> Floats:
         return plane[0] + np.outer(w1, plane[1]) + np.outer(w2, plane[2])
 
@@ -271,13 +276,10 @@ def _surface_of(land: Landscape, plane: Floats) -> Surface:
         return np.log10(sse(np.tile(w1, len(w2)), w2.repeat(len(w1)))).reshape(len(w2), -1)
 
     def probe(w1: Floats, w2: Floats) -> Floats:
-        readings, values = np.zeros((finder.READINGS, len(w1))), sse(w1, w2)
-        rises = [land.gradient(weights(*at)[0]) @ plane[1] for at in zip(w1, w2, strict=True)]
-        readings[finder.LEVEL], readings[finder.SLOPE] = (
-            np.log10(values),
-            rises / values / np.log(10),
-        )
-        readings[finder.MISS] = np.nan
+        below, above = np.log10(sse(w1 - step, w2)), np.log10(sse(w1 + step, w2))
+        readings = np.zeros((finder.READINGS, len(w1)))
+        readings[finder.LEVEL] = (below + above) / 2
+        readings[finder.SLOPE] = (above - below) / (2 * step)
         return readings
 
     return Surface(cells, probe)

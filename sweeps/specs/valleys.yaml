@@ -10,10 +10,10 @@ grid:
       w1: &w1 {value: {low: -6, high: 6, points: 481}}
       w2: &w2 {value: {low: -7, high: 5, points: 385}}
     - {average: true, length: [7, 15], w1: *w1, w2: *w2} # Figs. 7-9
-    - net: tanh # Fig. 1: a line search from weights at which the net is chaotic
-      length: 150
-      origin: {value: [1.5, -4]}
-      w1: {value: {direction: descent, low: 0, high: 1.0e-6, points: 2001}}
+    - net: tanh # Fig. 1: a line search from where, for this input, valleys crowd
+      length: 100
+      origin: {value: [-4.391807, -4]}
+      w1: {value: {direction: descent, low: 0, high: 6.0e-7, points: 2001}}
       w2: 0
     - net: # section V
         value:

@@ -37,7 +37,7 @@ class Map:
 
     def load(self, table: str, *filters: Any) -> pd.DataFrame:
         if table not in self.run.tables:
-            return pd.DataFrame(columns=["w1", "w2", "kind", "distance", "log10_sse"])
+            return pd.DataFrame(columns=["w1", "w2", "kind", "distance", "log10_sse"], dtype=float)
         return self.run.load(table, filters=[("trial", "==", self.trial), *filters])
 
     @cached_property
@@ -67,7 +67,9 @@ class Map:
     def _some_rows(self) -> tuple[str, str, list[float]]:
         axis = self.axes.loc["w2"]
         rows = np.linspace(axis.low, axis.high, axis.points)
-        return "w2", "in", rows[:: -(-len(rows) // MAX_ROWS)].tolist()
+        rows = rows[:: -(-len(rows) // MAX_ROWS)]
+        # Parquet writes a least value of 0 as -0, and Arrow's `in` then skips the row group.
+        return "w2", "in", [*rows, *-rows[rows == 0]]
 
     def frame(self, axes: "Axes", title: str = "") -> None:
         w1, w2 = self.axes.loc["w1"], self.axes.loc["w2"]
@@ -98,7 +100,13 @@ class Map:
     def profile(self, axes: "Axes", title: str = "") -> None:
         w1, w2, levels = self.grid
         along, values = ("w1", w1) if len(w2) == 1 else ("w2", w2)
-        axes.plot(values, levels.ravel(), ".-" if len(values) < 50 else "-", color="0.2", lw=0.8)
+        axes.ticklabel_format(axis="y", useOffset=False)
+        values, levels = (
+            np.r_[values, self.valleys.w1],
+            np.r_[levels.ravel(), self.valleys.log10_sse],
+        )
+        order = np.argsort(values)  # with the floors of valleys that the grid steps over
+        axes.plot(values[order], levels[order], ".-" if len(order) < 50 else "-", c="0.2", lw=0.8)
         self.found(axes, size=14, height="log10_sse")
         axis = self.axes.loc[along]
         if (axis.origin or axis.label.endswith("direction")) and axis.low < axis.origin < axis.high:
@@ -126,7 +134,7 @@ class Map:
 
 
 def legend(figure: "Figure") -> None:
-    entries = {}
+    entries: dict[str, Any] = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
         entries.update(zip(labels, handles, strict=True))
@@ -140,8 +148,8 @@ def legend(figure: "Figure") -> None:
             fontsize=9,
         )
         for handle in box.legend_handles:
-            if hasattr(handle, "set_sizes"):
-                handle.set_sizes([36])
+            if handle and hasattr(handle, "set_sizes"):
+                handle.set(sizes=[36], alpha=1)
 
 
 def finished(run: "Run") -> pd.DataFrame:
@@ -160,6 +168,7 @@ def view(run: "Run") -> Iterator[Item]:
     if trials.empty:
         yield "No surface has finished yet."
         return
+    trials = trials.sort_values("repeat", kind="stable")  # every setting before any comes twice
     varying = [*run.varying, *["repeat"] * (trials.repeat.nunique() > 1)]
     listed = trials.head(MAX_LISTED)
     shown = listed[["trial", *varying, *run.metrics]].map(_short)
@@ -167,8 +176,8 @@ def view(run: "Run") -> Iterator[Item]:
     yield Table("Surfaces", shown, more)
     if "unresolved_rows" in trials and (rows := trials.unresolved_rows.sum()):
         yield (
-            f"{rows:,.0f} rows are too rugged to resolve: the minima listed there are real, but not "
-            "all. A narrower w1 or a shorter sequence resolves more."
+            f"{rows:,.0f} rows are too rugged to resolve: the minima listed are real, but there "
+            "are more. A narrower w1 or a shorter sequence resolves more."
         )
     maps = [Map(run, trial) for trial in trials.trial.head(MAX_MAPS)]
     if len(maps) == 1 and len(table := distances(maps[0].predictions, [])):

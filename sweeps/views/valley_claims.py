@@ -92,7 +92,7 @@ def _medians(valleys: pd.DataFrame, by: list[str]) -> pd.DataFrame:
 
 
 def _freezing(roots: pd.DataFrame, facts: pd.DataFrame) -> Table:
-    longest = facts[facts.Q == facts.Q.max()].drop_duplicates("sequence")
+    longest = facts[facts.Q.max() == facts.Q].drop_duplicates("sequence")
     roots = roots[roots.trial.isin(longest.trial)]
     sizes = pd.cut(roots.root.abs(), [1, 1.1, 1.5, np.inf], labels=["1-1.1", "1.1-1.5", "over 1.5"])
     groups = roots.assign(early=roots.frozen_at <= 10).groupby(sizes.rename("|r|"))
@@ -113,4 +113,9 @@ def _draw(series: dict[str, pd.DataFrame], figure: "Figure") -> None:
                 values = part[measure].where(part[measure] > 0)
                 axes.semilogy(part.index, values, "o-", color=f"C{number}", label=name[:30])
         axes.set(xlabel="Q", ylabel=label)
+        if axes.get_yscale() == "log":  # root valleys would flatten the other curves
+            axes.set_ylim(
+                max(axes.get_ylim()[0], 1e-6),
+                min(axes.get_ylim()[1], 10 if measure == "width" else 1e3),
+            )
     figure.legend(*figure.axes[1].get_legend_handles_labels(), loc="outside lower center", ncols=4)

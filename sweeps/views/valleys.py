@@ -66,7 +66,7 @@ def view(run: "Run") -> Iterator[Item]:
     yield from figure("fig08", "Fig. 8: intrinsic valleys", over("intrinsic"), "average")
     title = "Fig. 9: impulse responses in the intrinsic valleys"
     yield from figure(
-        "fig09", title, partial(_impulses, lengths.get("short average")), "short average"
+        "fig09", title, partial(_impulses, lengths.get("short average", 0)), "short average"
     )
     yield from figure("fig10", "Fig. 10: sample valleys, with eq. 39", over("sample"), "linear")
     title = "Fig. 11: sample valleys beside intrinsic ones"
@@ -116,7 +116,8 @@ def _stability(figure: "Figure", surface: Map) -> None:
     _regions(axes)
     w1, w2 = np.meshgrid(np.linspace(-3, 3, 241), np.linspace(-2, 2, 161))
     largest = np.abs(theory.poles(w1, w2)[..., 0])
-    axes.clabel(axes.contour(w1, w2, largest, [0.5, 1, 1.5, 2], colors="0.3", linewidths=0.6))
+    contours = axes.contour(w1, w2, largest, [0.5, 1, 1.5, 2], colors="0.3", linewidths=0.6)
+    axes.clabel(contours, inline=False, fontsize=8)
     _compare(axes, surface)
     axes.set(xlim=(-3, 3), ylim=(-2, 2))
     axes.set_title("contours: magnitude of the larger pole", fontsize=9)
@@ -128,19 +129,25 @@ def _relief(figure: "Figure", surface: Map) -> None:
     axes.plot_surface(*np.meshgrid(w1, w2), levels, rcount=80, ccount=200, cmap="viridis")
     axes.set(xlabel="w1", ylabel="w2", zlabel="log10 SSE")
     axes.view_init(40, -70)
+    axes.set_box_aspect(None, zoom=0.85)
     surface.shade(flat := figure.add_subplot(1, 2, 2))
     surface.frame(flat)
 
 
 def _impulses(length: float, figure: "Figure", surface: Map) -> None:
-    axes, valleys = figure.subplots(), surface.valleys
-    steps = np.arange(1, int(length))
-    for valley in valleys[valleys.w2 == valleys.w2.min()].itertuples():
+    axes, valleys, w2 = figure.subplots(), surface.valleys, surface.valleys.w2.min()
+
+    def response(w1: float) -> tuple[range, list[float]]:
         g = [0.0, 1.0]
-        for _ in steps[1:]:
-            g.append(valley.w1 * g[-1] + valley.w2 * g[-2])  # eq. 4
-        label = f"w1 = {round(valley.w1, 2) + 0:.2f}, w2 = {valley.w2:.3g}"
-        axes.plot(steps, g[1:], "o-", label=label)
+        while len(g) < length:
+            g.append(w1 * g[-1] + w2 * g[-2])  # eq. 4
+        return range(1, len(g)), g[1:]
+
+    for w1 in valleys.w1[valleys.w2 == w2]:
+        axes.plot(*response(w1), "o-", label=f"found at w1 = {w1:z.2f}")
+    for w1 in theory.intrinsic_valleys(int(length), np.array([w2]))[1]:
+        axes.plot(*response(w1), ":", color="k", lw=1, label="predicted: g(Q-1) = 0")
+    axes.set_title(f"Q = {length:g}, w2 = {w2:g}", fontsize=9)
     axes.axhline(0, color="0.6", lw=0.6)
     axes.set(xlabel="i", ylabel="g(i)")
 

@@ -63,20 +63,6 @@ def survey(
     return valleys, predictions, int(scanned.unresolved.sum())
 
 
-def descend(surface: Surface, w1: Floats, w2: Floats, patience: int) -> tuple[float, float, float]:
-    """log10 F, w1 and w2 at the minimum reached from this grid's best cell, by ever finer grids."""
-    spans = np.array([np.ptp(axis) / max(len(axis) - 1, 1) for axis in (w1, w2)])
-    offsets = np.linspace(-1, 1, 9)
-    for _ in range(patience):
-        cells = surface.cells(w1, w2)
-        row, column = np.unravel_index(np.argmin(cells), cells.shape)
-        best = cells[row, column], w1[column], w2[row]
-        if 0 < row < len(w2) - 1 and 0 < column < len(w1) - 1:
-            spans /= 2
-        w1, w2 = best[1] + spans[0] * offsets, best[2] + spans[1] * offsets
-    return best
-
-
 def _predictions(
     model: Model, scanned: Scan, w1: Floats, budget: int
 ) -> Iterator[tuple[str, Points]]:
@@ -138,9 +124,10 @@ def _poles(model: Model, w1: Floats, w2: Floats) -> np.ndarray:
     if model.paper:
         return theory.poles(w1, w2)
     largest = np.zeros((len(w1), 2), complex)
-    for both, x, y in zip(largest, w1, w2, strict=True):
-        poles = linear.linearise(model.network, model.weights(x, y)[0]).poles()[:2]
-        both[: len(poles)] = poles
+    for start in range(0, len(w1), 256):
+        part = slice(start, start + 256)
+        poles = linear.poles(model.network, model.weights(w1[part], w2[part]))[:, :2]
+        largest[part, : poles.shape[1]] = poles
     return largest
 
 
@@ -149,6 +136,8 @@ def _kinds(
 ) -> np.ndarray:
     """The last three arguments are distances to predictions."""
     reach = 2 * np.nan_to_num(found.width) + 1e-6
+    if not model.linear:  # saturation makes shallow valleys very wide
+        reach = np.minimum(reach, 0.3)
     (first, second), real = np.abs(poles).T, poles[:, 0].imag == 0
     is_root = real & (root < reach)
     is_architecture = ~real | (intrinsic < reach)

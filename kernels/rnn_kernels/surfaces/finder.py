@@ -131,7 +131,8 @@ def refine(
         going = high - low > 2 * tolerance
         if not going.any():
             break
-        which, low, high, old, f_old = (a[going] for a in (which, low, high, new, f_new))
+        which = which[going]
+        low, high, old, f_old = low[going], high[going], new[going], f_new[going]
         new = np.clip(x[going], low + tolerance, high - tolerance)  # so that the bracket closes
         f_new = function(new, which)
         short = (f_new < 0) == rising[which]

@@ -25,8 +25,8 @@ from rnn_kernels.simd import (
 )
 from rnn_kernels.surfaces import finder
 from rnn_kernels.surfaces.finder import MARK, MARK_SLOPE, MISS, READINGS, Floats
-from rnn_kernels.tracing import Array, Value, traced
 from rnn_kernels.surfaces.two_weights import TINY, aligned
+from rnn_kernels.tracing import Array, Value, traced
 
 LANES = VECTOR_BYTES  # eight registers
 PART = LANES // 2  # tanh needs the other registers

@@ -118,7 +118,7 @@ def nonlinear_root_valleys(p: Floats, w2: Floats) -> Points:
 
 
 def _zeros_in_disc(
-    function: Callable[[Floats, Ints], Floats], rows: int, points: int, across_zero: bool = True
+    function: Callable[[Floats, Ints], np.ndarray], rows: int, points: int, across_zero: bool = True
 ) -> Points:
     """Changes of sign in (-1, 1), on a grid that crowds towards the ends as the zeros do."""
     z = np.sin(np.linspace(-np.pi / 2, np.pi / 2, points))
