@@ -18,13 +18,17 @@ NARROW = 1e-7  # a linear root valley narrower than this gets its floor from `ro
 NO_POINTS: Points = (np.empty(0, np.intp), np.empty(0))
 
 
+def explainable(model: Model) -> bool:
+    return model.network.wiring.depth * len(model.network.wiring.activation) <= MAX_STATES
+
+
 def survey(
     surface: Surface, model: Model | None, w1: Floats, w2: Floats, cells: Floats, budget: int
 ) -> tuple[Columns, Columns, int]:
     """The valleys in these rows, the predictions, and how many rows could not be resolved."""
     scanned = finder.scan(surface.probe, w1, w2, budget, cells)
     found = finder.valleys(scanned)
-    if model and model.network.wiring.depth * len(model.network.wiring.activation) > MAX_STATES:
+    if model and not explainable(model):
         model = None
     predicted = dict(_predictions(model, scanned, w1, budget)) if model else {}
     for name, (row, x) in predicted.items():
@@ -47,7 +51,7 @@ def survey(
     valleys |= {"pole": np.full(len(found.w1), np.nan)}
     valleys["miss"] = found.miss if model and not model.linear else valleys["pole"]
     if model:
-        poles = _poles(model, found.w1, valleys["w2"])
+        poles = largest_poles(model, found.w1, valleys["w2"])
         valleys |= {"kind": _kinds(model, found, poles, *gaps), "pole": np.abs(poles[:, 0])}
         if model.paper == "linear" and not model.average:
             _mend_floors(model, valleys)
@@ -115,11 +119,11 @@ def _general_root_valley(model: Model, r: float, w2: Floats) -> Points:
     solutions = np.array([eigvals(np.eye(count) - origin - y * across, along) for y in w2])
     row, which = np.nonzero((solutions.imag == 0) & (np.abs(solutions) < 1e9))
     w1 = solutions[row, which].real
-    largest = np.abs(_poles(model, w1, w2[row])[:, 0]) < abs(r) * (1 + 1e-6)
+    largest = np.abs(largest_poles(model, w1, w2[row])[:, 0]) < abs(r) * (1 + 1e-6)
     return row[largest], w1[largest]
 
 
-def _poles(model: Model, w1: Floats, w2: Floats) -> np.ndarray:
+def largest_poles(model: Model, w1: Floats, w2: Floats) -> np.ndarray:
     """The two largest poles of the linearised network at each point."""
     if model.paper:
         return theory.poles(w1, w2)

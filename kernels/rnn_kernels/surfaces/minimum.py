@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from rnn_kernels.surfaces import theory
+from rnn_kernels.surfaces.explain import explainable, largest_poles
 from rnn_kernels.surfaces.finder import Floats
 from rnn_kernels.surfaces.model import Model, Surface
 
@@ -15,7 +15,7 @@ def true_minimum(
     """Which of the valley points `found`, if any, stands for the plane's true minimum.
 
     They may be from a few of the rows `w2` only, so the whole plane is searched here. A spurious
-    valley can be the lowest by chance; it counts only if it leaves under a quarter of sum d^2.
+    valley can be the lowest by chance, so unstable weights count only if F is under sum d^2 / 4.
     """
     paper = model and model.paper
     if len(w2) == 1 and not paper:  # a line cannot tell
@@ -24,11 +24,14 @@ def true_minimum(
 
     def levels(x: Floats, y: Floats) -> Floats:
         cells = surface.cells(x, y)
-        return (
-            np.where(theory.stable(x, y[:, None]) | (cells < fit), cells, np.inf)
-            if paper
-            else cells
-        )
+        if not (model and explainable(model)):
+            return cells
+        allowed = cells < fit
+        if not allowed.any():
+            best = np.argsort(cells, axis=None)[: None if paper else 32]  # poles are dear
+            row, column = np.divmod(best, len(x))
+            allowed[row, column] = np.abs(largest_poles(model, x[column], y[row])[:, 0]) < 1
+        return np.where(allowed, cells, np.inf)
 
     coarse, fine = (65, 17) if model else (17, 5)
     gap = w2[1] - w2[0] if len(w2) > 1 else 1e-6

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rnn_kernels.elementary import log10, tanh
+from rnn_kernels.elementary import log10_normal, tanh
 from rnn_kernels.jit import jit
 from rnn_kernels.simd import VECTOR_BYTES, fma, load, select, splat, store
 from rnn_kernels.surfaces.finder import Floats
@@ -59,8 +59,8 @@ def _linear(xs: Floats, ys: Floats, cells: Floats, p: Floats, d: Floats, safe_st
             while True:
                 stop = min(t + safe_steps, length)
                 while t < stop:
-                    a, older = fma(w1, a, fma(w2, older, load(p, t - 1, 1)[0])), a
-                    error = load(d, t, 1)[0] - a
+                    a, older = fma(w1, a, fma(w2, older, p[t - 1])), a
+                    error = d[t] - a
                     sse = fma(error, error, sse)
                     t += 1
                 if t == length:
@@ -70,7 +70,7 @@ def _linear(xs: Floats, ys: Floats, cells: Floats, p: Floats, d: Floats, safe_st
                 shrink = select(huge, 2.0**-150, 1.0)
                 a, older, sse = a * shrink, older * shrink, sse * shrink * shrink
                 decades += select(huge, 300 * math.log10(2), 0.0)
-            store(cells, (row, column), log10(sse) + decades)
+            store(cells, (row, column), log10_normal(sse) + decades)
 
 
 @jit
@@ -100,7 +100,7 @@ def _tanh(
                     error = target - a2
                     store(state, (SSE, i), fma(error, error, load(state, (SSE, i), LANES)))
             for i in range(0, span, LANES):
-                store(cells, (row, left + i), log10(load(state, (SSE, i), LANES)))
+                store(cells, (row, left + i), log10_normal(load(state, (SSE, i), LANES)))
 
 
 @traced
