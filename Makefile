@@ -1,6 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+# Where namespaces can be made (Linux, as root); elsewhere the cluster tests skip.
+UNSHARE = unshare --net --mount --pid --fork --kill-child --mount-proc
+SANDBOX = $(shell $(UNSHARE) true 2>/dev/null && echo "$(UNSHARE) sh -c '\"\$$@\"; exit \$$?' -")
 
 .PHONY: install table1 test test-cluster lint bench
 
@@ -18,7 +21,7 @@ test: install
 	$(BIN)/pytest
 
 test-cluster: install
-	$(BIN)/pytest -m cluster
+	$(SANDBOX) $(BIN)/pytest -m cluster
 
 lint: install
 	$(BIN)/ruff check .

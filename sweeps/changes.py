@@ -29,10 +29,6 @@ class Watch:
         self.changed = [name for name, mark in present.items() if known.get(name, mark) != mark]
         self.digests: dict[str, str | None] = {**known, **present}
 
-    @property
-    def inputs(self) -> dict[str, Path]:
-        return {name: self.paths[name] for name, state in self.states.items() if state}
-
     def drop_outputs(self) -> list[str]:
         """Stop watching what has changed since the run began. Returns those that were inputs."""
         written = [name for name, state in self.states.items() if _state(self.paths[name]) != state]

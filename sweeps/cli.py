@@ -2,6 +2,8 @@
 
 import shlex
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -27,6 +29,16 @@ Workers = Annotated[int | None, typer.Option(help="Default: as many as fit.")]
 Retry = Annotated[bool, typer.Option("--retry", help="Run failed and timed-out trials again.")]
 Keep = Annotated[bool, typer.Option("--keep", help="Accept trials of changed code or data.")]
 Fresh = Annotated[bool, typer.Option("--fresh", help="Archive the old trials and start again.")]
+Mirror = Annotated[
+    str | None, typer.Option(metavar="URL", help="Copy results there, and resume from there.")
+]
+Sweep = Annotated[
+    str | None, typer.Argument(metavar="[NAME]", help="A sweep's name, or a job's id.")
+]
+Address = Annotated[
+    str, typer.Option(metavar="URL", envvar="RAY_API_SERVER_ADDRESS", help="The Ray dashboard.")
+]
+TUNNEL = "http://127.0.0.1:8265"  # where `ray dashboard` puts it
 
 
 @app.command()
@@ -40,26 +52,26 @@ def run(
     retry: Retry = False,
     keep: Keep = False,
     fresh: Fresh = False,
+    mirror: Mirror = None,
 ) -> None:
     """Run the trials of a spec that are not stored yet."""
     from sweeps import display, runner
     from sweeps.results import Run
     from sweeps.spec import assignments
-    from sweeps.trial import FAILURES
 
     plan, path = runner.prepare(spec, out, assignments(changes or []))
     if dry_run:
         print(runner.forecast(plan, path, retry))
         return
     try:
-        runner.carry_out(plan, path, runner.Choices(workers, address, retry, keep, fresh))
+        runner.carry_out(plan, path, runner.Choices(workers, address, retry, keep, fresh, mirror))
     except KeyboardInterrupt:
         again = shlex.join(word for word in sys.argv[1:] if word != "--fresh")
         print(f"To resume: sweeps {again}", file=sys.stderr)
         raise typer.Exit(130) from None
     del plan  # a large one is as big as the table
     display.conclude(finished := Run(path))
-    raise typer.Exit(int(finished.trials["status"].isin(FAILURES).any()))
+    raise typer.Exit(runner.exit_code(finished))
 
 
 @app.command()
@@ -123,9 +135,80 @@ def new(name: Annotated[str | None, typer.Argument(help="A packaged spec.")] = N
     print(examples.write_out(name, Path()) if name else examples.listing())
 
 
-def main() -> None:
+@app.command()
+def submit(
+    spec: SpecName,
+    address: Address = TUNNEL,
+    name: Annotated[str | None, typer.Option(help="Of the results; default: the spec's.")] = None,
+    workers: Workers = None,
+    changes: Changes = None,
+    retry: Retry = False,
+    keep: Keep = False,
+    fresh: Fresh = False,
+    mirror: Mirror = None,
+) -> None:
+    """Send a spec to a cluster, with its code and data. Submitting again resumes."""
+    from sweeps.cluster import jobs
+    from sweeps.runner import Choices
+    from sweeps.spec import assignments
+
+    choices = Choices(workers, None, retry, keep, fresh, mirror)
+    print(jobs.submit(spec, address, name, assignments(changes or []), choices))
+
+
+@app.command()
+def status(name: Sweep = None, address: Address = TUNNEL) -> None:
+    """Print the progress of a submitted sweep, or of all."""
+    from sweeps.cluster import jobs
+
+    print(jobs.status(name, address))
+
+
+@app.command()
+def logs(
+    name: Sweep = None,
+    address: Address = TUNNEL,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Until it ends.")] = False,
+) -> None:
+    """Print a submitted sweep's output."""
+    from sweeps.cluster import jobs
+
+    for text in jobs.logs(name, address, follow):
+        print(text, end="", flush=True)
+
+
+@app.command()
+def cancel(name: Sweep = None, address: Address = TUNNEL) -> None:
+    """Stop a submitted sweep, saving what has finished."""
+    from sweeps.cluster import jobs
+
+    print(jobs.cancel(name, address))
+
+
+@app.command()
+def fetch(
+    name: Sweep = None,
+    address: Address = TUNNEL,
+    out: Annotated[Path | None, typer.Option(help="Default: results/<name>.")] = None,
+    fresh: Annotated[
+        bool, typer.Option("--fresh", help="Archive other runs in that folder.")
+    ] = False,
+) -> None:
+    """Bring a submitted sweep's new results here, finished or not."""
+    from sweeps.cluster import jobs
+
+    print(jobs.fetch(name, address, out, fresh))
+
+
+@contextmanager
+def plain_exit() -> Iterator[None]:
     try:
-        app(prog_name="sweeps")
+        yield
     except SweepError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, SpecError) else 1)
+
+
+def main() -> None:
+    with plain_exit():
+        app(prog_name="sweeps")

@@ -34,7 +34,9 @@ def refusal(error: Any, key: str, names: Iterable[str] = ()) -> SpecError:
     for problem in error.errors():
         where = ".".join(filter(None, [key, *map(str, problem["loc"])]))
         rule, value = problem["msg"].removeprefix("Value error, "), problem["input"]
-        if problem["type"] == "extra_forbidden":
+        if where.startswith("runtime_env"):  # its values may be keys
+            lines.append(f"{where}: {rule}")
+        elif problem["type"] == "extra_forbidden":
             hint = f"; {suggestion(problem['loc'][-1], names)}" if names else ""
             lines.insert(0, f"{where} = {brief(value)}: unknown key{hint}")
         elif problem["type"] == "missing":

@@ -1,14 +1,14 @@
 """One run of a plan into a store: what is missing goes to the pool, and what returns is saved."""
 
 import platform
+import secrets
 import signal
 import socket
-import subprocess
 import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
 from importlib.metadata import version
 from itertools import chain, islice
@@ -27,15 +27,12 @@ from sweeps.store import Store
 from sweeps.trial import FAILURES, Outcome, Task
 
 if TYPE_CHECKING:
-    from sweeps.pool import Pool
+    from sweeps.pool import Pool, Venue
 
 COMMIT_SECONDS = 1.0
 UNSAVED_BYTES = 2**26
 HOPELESS = 6  # if this many settings, the first to start, all fail, and nothing succeeds
 PACKAGES = ("rnn-sweeps", "ray", "numba", "numpy", "scipy", "optuna", "pandas", "pyarrow")
-
-# Connects to Ray, and gives the number of workers and their actors' options.
-Venue = AbstractContextManager[tuple[int, dict[str, Any]]]
 
 
 class Survey(NamedTuple):
@@ -78,13 +75,13 @@ class Execution:
         """How many could be busy at once."""
         return self.search.most_tasks() if self.search else len(self.backlog)
 
-    def run(self, venue: Venue) -> None:
+    def run(self, connection: AbstractContextManager["Venue"]) -> None:
         """Raises KeyboardInterrupt on SIGINT and SIGTERM, after saving."""
         from sweeps.pool import PACK_SECONDS, Pool
 
         record = _provenance(self.plan)
-        with _stop_requests() as stop, venue as (size, options):
-            pool = self.pool = Pool(self.plan.job(), self.backlog, self._deliver, size, options)
+        with _stop_requests() as stop, connection as venue:
+            pool = self.pool = Pool(venue, self.backlog, self._deliver)
             self.store.manifest.runs.append(record)
             try:
                 shown = 0.0
@@ -101,7 +98,11 @@ class Execution:
             finally:
                 self.progress.close()
                 seconds = time.monotonic() - (pool.began or time.monotonic())
-                record |= {"trials": self.ran, "workers": size, "packs": pool.packs}
+                record |= {
+                    "trials": self.ran,
+                    "workers": max(pool.most, pool.workers),
+                    "packs": pool.packs,
+                }
                 record |= {"seconds": seconds, "busy_seconds": pool.busy_seconds}
                 try:
                     self.save()
@@ -141,13 +142,17 @@ class Execution:
             "done": done,
             "total": total,
             "share": share,
+            "waiting": self.pool and self.pool.waiting,
             "failed": failures(self.statuses),
             "rate": self.ran / seconds if seconds else 0.0,
             "remaining": seconds * (1 - gained) / gained if gained and seconds else None,
         }
 
     def _save_if_any(self) -> None:
-        if self.ledger.finished or self.ledger.fresh_shards:
+        news = self.pool and self.pool.waiting != self.store.manifest.progress["waiting"]
+        if news and self.pool and self.pool.waiting:
+            self.progress.say(self.pool.waiting)
+        if self.ledger.finished or self.ledger.fresh_shards or news:
             self.save()
 
     def _deliver(self, task: Task, part: Outcome) -> None:
@@ -196,15 +201,11 @@ def _stop_requests() -> Iterator[threading.Event]:
 
 
 def _provenance(plan: Plan) -> dict[str, Any]:
-    commit = None
-    with suppress(OSError):  # no git
-        command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-        described = subprocess.run(command, cwd=plan.origin.workdir, capture_output=True, text=True)
-        commit = described.stdout.strip() or None
     return {
+        "id": secrets.token_hex(8),
         "started": datetime.now(UTC).isoformat(timespec="seconds"),
         "host": socket.gethostname(),
         "revision": plan.revision,
-        "git_commit": commit,
+        "git_commit": plan.origin.commit,
         "versions": {"python": platform.python_version(), **{p: version(p) for p in PACKAGES}},
     }

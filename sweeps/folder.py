@@ -5,6 +5,7 @@ changes, and all the parts of a table have one schema.
 """
 
 import json
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -66,8 +67,6 @@ class Folder:
 
     @cached_property
     def manifest(self) -> Manifest:
-        if not self.exists():
-            raise SpecError(f"{self.place} holds no results: it has no {MANIFEST}")
         try:
             stored = json.loads(self.read(MANIFEST))
             if stored["format"] > FORMAT:
@@ -76,6 +75,10 @@ class Folder:
                     f"{FORMAT}; upgrade rnn-sweeps"
                 )
             return Manifest(**stored)
+        except (FileNotFoundError, NotADirectoryError):
+            raise SpecError(f"{self.place} holds no results: it has no {MANIFEST}") from None
+        except OSError as error:
+            raise SpecError(f"cannot read {self.place}: {error}") from None
         except (json.JSONDecodeError, KeyError, TypeError) as error:
             raise SpecError(f"{self.place}/{MANIFEST} is damaged: {error!r}") from None
 
@@ -113,10 +116,9 @@ class Folder:
             try:
                 return read()
             except FileNotFoundError:
-                newer = Folder(self.place).manifest
-                if newer.serial == self.manifest.serial:
+                older = vars(self).pop("manifest")
+                if self.manifest == older:
                     raise
-                self.manifest = newer
 
     def _parts(self, table: str) -> list[str]:
         if table not in (tables := self.manifest.tables):
@@ -125,7 +127,16 @@ class Folder:
 
 
 def filesystem(place: str | Path) -> tuple[pyarrow.fs.FileSystem, str]:
-    if "://" in str(place):
+    if "://" not in str(place):
+        return pyarrow.fs.LocalFileSystem(), str(Path(place).expanduser().absolute())
+    refuse_keys(str(place))
+    try:
         fs, root = pyarrow.fs.FileSystem.from_uri(str(place))
-        return fs, root.rstrip("/")
-    return pyarrow.fs.LocalFileSystem(), str(Path(place).expanduser().absolute())
+    except (OSError, pa.ArrowException) as error:
+        raise SpecError(f"{place}: {error}") from None
+    return fs, root.rstrip("/")
+
+
+def refuse_keys(url: str) -> None:
+    if re.match(r"\w+://[^/@]*:[^@]*@", url):
+        raise SpecError("a URL must not hold keys; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")

@@ -23,7 +23,6 @@ QUIET = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # means 127.0.0.1, on Linux too
     "RAY_enable_metrics_collection": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` uploads the current folder
 }
 THREADED = ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMBA", "NUMEXPR", "RAYON")
 
@@ -61,12 +60,11 @@ def local_ray(resources: Resources, workers: int | None, tasks: int) -> Iterator
             stack.callback(_shut_down)
             with (
                 patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # if imported before
-                patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
+                unobtrusive(),
                 patch.object(node.Node, "start_api_server"),  # the process that probes
                 patch.object(node.Node, "start_monitor"),  # the autoscaler
                 patch.object(utils, "get_dashboard_dependency_error"),  # a quicker, minimal agent
                 patch.object(services, "ConsolePopen", in_group),
-                patch.object(utils, "set_sigterm_handler"),
             ):
                 ray.init(
                     address="local",
@@ -83,6 +81,18 @@ def local_ray(resources: Resources, workers: int | None, tasks: int) -> Iterator
                 f"{offered.get('GPU', 0):g} GPUs and {offered['memory'] / 1e9:.1f} GB of memory"
             )
         yield min(wanted, fitting)
+
+
+@contextmanager
+def unobtrusive() -> Iterator[None]:
+    """Around `ray.init`: it keeps off SIGTERM, and under `uv run` does not upload the folder."""
+    from ray._private import ray_constants, utils
+
+    with (
+        patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
+        patch.object(utils, "set_sigterm_handler"),
+    ):
+        yield
 
 
 def _shut_down() -> None:

@@ -1,7 +1,6 @@
 """What a report says about any results, cut to a size that does not grow with the sweep."""
 
 import io
-import re
 import shlex
 from collections.abc import Iterator
 from datetime import timedelta

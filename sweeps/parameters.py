@@ -52,7 +52,7 @@ class Parameters:
 
         self.attachments: dict[str, Any] = {}  # by digest: what workers receive
         self.contents: dict[str, bytes] = {}  # by file name: what the results keep, for replay
-        self.paths: dict[str, Path] = {}  # data files, by the text that named them
+        self.read = dict(origin.read)  # data files and stored trials, by what named them
         self.texts: set[str] = set()  # plain text values, which may name data files
         self.default_arguments = {n: own[n].default for n in self.names if n not in self.required}
         self.default_cells: dict[str, Any] = {}
@@ -142,16 +142,16 @@ class Parameters:
     def _data(self, name: str, value: Any, key: str) -> Value:
         if not isinstance(value, str | Path):
             return self._object(name, value, key, lambda mark: Data(mark, name, value))
-        path = self.paths[str(value)] = self.origin.path(str(value))
-        try:
-            if path.stat().st_size > MAX_DATA_BYTES:
-                raise SpecError(f"{key} = {str(value)!r}: over {MAX_DATA_BYTES >> 30} GB")
-            content = path.read_bytes()
-        except OSError as error:
-            raise SpecError(f"{key} = {str(value)!r}: {error.strerror}: {path}") from None
-        mark = digest(content)
-        self.contents[mark] = content
-        return self._attach(name, mark, str(value), Data(mark, str(value), content))
+        if (text := str(value)) not in self.read:
+            try:
+                if (path := self.origin.path(text)).stat().st_size > MAX_DATA_BYTES:
+                    raise SpecError(f"{key} = {text!r}: over {MAX_DATA_BYTES >> 30} GB")
+                self.read[text] = Data(digest(content := path.read_bytes()), text, content)
+            except OSError as error:
+                raise SpecError(f"{key} = {text!r}: {error.strerror}: {path}") from None
+        data = self.read[text]
+        self.contents[data.digest] = data.content
+        return self._attach(name, data.digest, text, data)
 
     def _object(self, name: str, value: Any, key: str, wrap: Callable[[str], Any]) -> Value:
         fingerprint = Fingerprint(Sources([]))
@@ -173,7 +173,9 @@ class Parameters:
             raise SpecError(f"{key} = {brief(value)}: write {{results: DIR, trial: ID}}")
         if not isinstance(value["trial"], str):
             raise SpecError(f"{key}.trial = {value['trial']!r}: put the id in quotes")
-        trial = stored(self.origin.path(str(value["results"])), value["trial"])
+        if (text := f"{value['results']}#{value['trial']}") not in self.read:
+            self.read[text] = stored(self.origin.path(str(value["results"])), value["trial"])
+        trial = self.read[text]
         place = {"results": str(value["results"]), "trial": trial.trial}
         return self._attach(name, digest(trial.trial + trial.revision), cell(place), trial)
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -24,15 +25,16 @@ Ids = NDArray[np.bytes_]
 
 
 class Plan:
-    def __init__(self, spec: Spec, origin: Origin) -> None:
+    def __init__(self, spec: Spec, origin: Origin, found: program.Program | None = None) -> None:
         self.spec, self.origin = spec, origin
         axes = grid.read_axes(spec.grid)
         self.size = math.prod(axis.size for axis in axes)
         self._refuse_absurd()
         self._refuse_twice_set(axes)
 
-        self.program = program.find(
-            spec.experiment, origin.path(".") if _typed(spec, origin) else origin.folder
+        typed = isinstance(spec.experiment, str) and spec.experiment in origin.overrides
+        self.program = found or program.find(
+            spec.experiment, Path.cwd() if typed else origin.folder
         )
         function = self.program.load()
         self.options = program.options_of(function)
@@ -104,6 +106,7 @@ class Plan:
             supplied=self.parameters.supplied,
             preload=self.options.preload + numba,
             attachments=self.parameters.attachments,
+            variables={k: str(v) for k, v in self.spec.runtime_env.get("env_vars", {}).items()},
         )
 
     def named_files(self) -> dict[str, Path]:
@@ -124,7 +127,9 @@ class Plan:
                 raise SpecError(f"include = {pattern!r}: nothing in {root} matches")
             paths += [file for match in matches for file in (match, *match.rglob("*"))]
         return {
-            str(path.relative_to(root) if path.is_relative_to(root) else path): path
+            os.path.relpath(path, root)
+            if any(map(path.is_relative_to, folders))
+            else str(path): path
             for path in paths
             if str(path) not in sources.files and "__pycache__" not in path.parts
         }
@@ -194,10 +199,6 @@ def text_of(setting: Setting) -> str:
 
 def describe(cells: Mapping[str, Any]) -> str:
     return ", ".join(f"{name}={brief(value)}" for name, value in cells.items())
-
-
-def _typed(spec: Spec, origin: Origin) -> bool:
-    return isinstance(spec.experiment, str) and spec.experiment in origin.overrides
 
 
 def _names(texts: Iterable[str]) -> list[str]:

@@ -4,7 +4,7 @@ import pickle
 import sys
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module, invalidate_caches
 from pathlib import Path
 from typing import Any
@@ -47,6 +47,9 @@ class Program:
             raise SpecError(f"{module_name} has no function {name!r}; {suggestion(name, names)}")
         return function
 
+    def moved(self, old: Path, new: Path) -> "Program":
+        return replace(self, sources=self.sources.moved(old, new))
+
     def revision(self, options: Options) -> str:
         if options.revision is not None:
             return str(options.revision)
@@ -61,7 +64,7 @@ def options_of(function: Callable[..., Any]) -> Options:
 
 def find(given: Any, folder: Path, key: str = "experiment") -> Program:
     """From a built-in's name, file.py:function, package.module:function, or a callable."""
-    search_path = list(dict.fromkeys(str(Path(p).absolute()) for p in [str(folder), *sys.path]))
+    search_path = list(dict.fromkeys(str(Path(p).resolve()) for p in [str(folder), *sys.path]))
     sources = Sources(search_path)
     invalidate_caches()  # a notebook may have written the file a moment ago
     if callable(given):

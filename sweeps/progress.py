@@ -60,10 +60,10 @@ def failures(statuses: Counter[str]) -> int:
 
 def line(state: dict[str, Any]) -> str:
     """From a manifest's `progress`."""
-    parts = [f"{state['done']:,}/{state['total']:,} {state['unit']}"]
-    if state["failed"]:
-        parts.append(f"{state['failed']:,} failed")
-    if state["remaining"] is not None:
+    parts = [f"{state['done']:,}/{state['total']:,} {state['unit']}", f"{state['failed']:,} failed"]
+    if state["waiting"]:
+        parts.append(state["waiting"])
+    elif state["remaining"] is not None:
         parts.append(f"{state['rate']:,.{0 if state['rate'] > 99 else 1}f} trials/s")
         parts.append(f"{timedelta(seconds=round(state['remaining']))} remaining")
     return ", ".join(parts)

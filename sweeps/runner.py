@@ -1,9 +1,8 @@
 """`run`: compare a spec with a folder, and run what is missing."""
 
-import sys
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,13 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sweeps import local
+from sweeps import display, local
 from sweeps import spec as specs
 from sweeps.changes import Watch, differences
-from sweeps.display import resolve_views
+from sweeps.copying import Mirror
 from sweeps.errors import SpecError
 from sweeps.execution import Execution, Survey
-from sweeps.folder import INPUTS, Folder, Manifest
+from sweeps.folder import INPUTS, Folder, Manifest, refuse_keys
 from sweeps.plan import Plan
 from sweeps.progress import Progress, failures
 from sweeps.results import Run
@@ -28,6 +27,8 @@ from sweeps.values import digest
 if TYPE_CHECKING:
     import pandas as pd
 
+    from sweeps.pool import Venue
+
 
 class Choices(NamedTuple):
     """How to run, as opposed to what; see `run`."""
@@ -37,6 +38,14 @@ class Choices(NamedTuple):
     retry: bool = False
     keep: bool = False
     fresh: bool = False
+    mirror: str | None = None
+
+    def check(self) -> None:
+        if self.keep and self.fresh:
+            raise SpecError("--keep and --fresh: choose one")
+        if self.workers is not None and self.workers < 1:
+            raise SpecError(f"--workers {self.workers}: must be at least 1")
+        refuse_keys(self.mirror or "")
 
 
 def run(
@@ -55,6 +64,7 @@ def run(
     dry_run: only say what would run. Returns no rows.
     workers: how many; by default, as many as fit.
     address: of a Ray cluster to attach to.
+    mirror: a URL, such as s3://bucket/name, to copy results to and to resume from.
     retry: run failed and timed-out trials again.
     keep, fresh: when code or data have changed, accept the old trials, or archive them.
     """
@@ -70,8 +80,10 @@ def run(
 
 
 def prepare(source: Any, out: Any, overrides: Mapping[str, Any] | None) -> tuple[Plan, Path]:
+    if "://" in str(out):
+        raise SpecError("--out is a folder on this machine; give a URL to --mirror")
     plan = Plan(*specs.read(source, overrides))
-    resolve_views(plan.record()["views"], plan.origin.folder)
+    display.resolve_views(plan.record()["views"], plan.origin.folder)
     if plan.spec.search:
         from sweeps.space import Space
 
@@ -88,26 +100,36 @@ def forecast(plan: Plan, path: Path, retry: bool) -> str:
     return "\n".join(lines)
 
 
-def carry_out(plan: Plan, path: Path, choices: Choices) -> None:
-    if choices.keep and choices.fresh:
-        raise SpecError("--keep and --fresh: choose one")
-    if choices.workers is not None and choices.workers < 1:
-        raise SpecError(f"--workers {choices.workers}: must be at least 1")
+def carry_out(
+    plan: Plan, path: Path, choices: Choices, accepted: Callable[[], None] | None = None
+) -> None:
+    """`accepted` is called once nothing more can be refused."""
+    choices.check()
     progress, named = Progress(), plan.named_files()
     with Store.open(path) as store:
+        mirror = Mirror(choices.mirror, store, progress.say) if choices.mirror else None
         watch = Watch(named, store.manifest.watched)
         changed = differences(plan, watch, store.manifest)
         if _must_start_over(plan, store, changed, choices):
             if store.listed:
-                progress.say(f"The old results are now in {store.archive()}")
+                progress.say(f"The old results are now in {(archive := store.archive())}")
+                if mirror:
+                    mirror.keep_archive(archive)
             watch = Watch(named, {})
         _declare(plan, store, watch, bool(changed))
         survey = _survey(plan, store.folder(), store.manifest, choices.retry)
         progress.say(_tally(plan, survey, path))
         execution = Execution(plan, store, watch, progress, survey)
         execution.save()
-        if len(execution.backlog):
-            execution.run(_venue(plan, choices, execution.most_workers))
+        with mirror.following() if mirror else nullcontext():
+            if accepted:
+                accepted()
+            if len(execution.backlog):
+                execution.run(_connection(plan, choices, execution.most_workers))
+
+
+def exit_code(finished: Run) -> int:
+    return int(finished.trials["status"].isin(FAILURES).any())
 
 
 def _survey(plan: Plan, folder: Folder, manifest: Manifest, retry: bool) -> Survey:
@@ -164,7 +186,7 @@ def _declare(plan: Plan, store: Store, watch: Watch, changed: bool) -> None:
     with store.commit() as manifest:
         manifest.experiment, manifest.revision = plan.program.name, plan.revision
         manifest.name, manifest.spec = plan.origin.name, plan.record()
-        manifest.spec_folder, manifest.watched = str(plan.origin.workdir), watch.digests
+        manifest.spec_folder, manifest.watched = str(plan.origin.home), watch.digests
         manifest.parameters = list(dict.fromkeys(plan.parameters.names + manifest.parameters))
         manifest.plan, manifest.studies, manifest.winners = f"{digest(ids)}.ids", [], []
         if changed:
@@ -179,12 +201,26 @@ def _declare(plan: Plan, store: Store, watch: Watch, changed: bool) -> None:
 
 
 @contextmanager
-def _venue(plan: Plan, choices: Choices, tasks: int) -> Iterator[tuple[int, dict[str, Any]]]:
+def _connection(plan: Plan, choices: Choices, tasks: int) -> Iterator["Venue"]:
+    import ray
+
+    from sweeps.pool import Venue
+
     resources = plan.spec.resources
     options = local.actor_options(resources)
-    if "ray" in sys.modules and (ray := sys.modules["ray"]).is_initialized():  # the caller's own
+    if ray.is_initialized():  # the caller's own
+        if choices.address:
+            raise SpecError("address: this process is connected to a Ray already; leave it out")
+        from sweeps.cluster.share import Share
+
         options["runtime_env"] = {"env_vars": local.thread_limits(resources)}
-        yield choices.workers or max(local.capacity(resources, ray.cluster_resources()), 1), options
+        with Share(resources, choices.workers) as share:
+            yield Venue(plan.job(), options, share)
+    elif choices.address:
+        from sweeps.cluster.attach import attached
+
+        with attached(plan, choices.address, choices.workers) as venue:
+            yield venue
     else:
         with local.local_ray(resources, choices.workers, tasks) as size:
-            yield size, options
+            yield Venue(plan.job(), options, lambda _: size)

@@ -4,7 +4,7 @@ import ast
 import sys
 import sysconfig
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType
@@ -62,6 +62,19 @@ class Sources:
                 self.add_file(name, spec.origin)
             # A namespace package's own path object would look `part` up again on sys.path.
             path = [str(Path(folder, part)) for folder in path if Path(folder, part).is_dir()]
+
+    def moved(self, old: Path, new: Path) -> "Sources":
+        """The same, in a copy of the folder `old`."""
+
+        def move(path: str) -> str:
+            return str(new / Path(path).relative_to(old))
+
+        return replace(
+            self,
+            search_path=[move(path) for path in self.search_path if Path(path).is_relative_to(old)],
+            files={move(path): content for path, content in self.files.items()},
+            modules={name: move(path) for name, path in self.modules.items()},
+        )
 
     def install(self) -> None:
         """Make the next import of these modules use the snapshot."""

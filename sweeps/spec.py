@@ -1,7 +1,9 @@
 """What a spec may say, and reading one from a name, a file or a dict."""
 
+import shutil
+import subprocess
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -12,6 +14,7 @@ from pydantic import (
     ConfigDict,
     Field,
     ValidationError,
+    field_validator,
     model_validator,
 )
 from ruamel.yaml import YAML, YAMLError
@@ -20,7 +23,7 @@ from ruamel.yaml.constructor import SafeConstructor
 from sweeps.errors import SpecError, brief, refusal, suggestion
 from sweeps.program import name_of
 
-PACKAGED = Path(__file__).with_name("specs")
+PACKAGED = Path(__file__).resolve().with_name("specs")
 MAX_BYTES = 2**21
 MAX_VALUES = 2_000_000
 MAX_DEPTH = 32
@@ -91,6 +94,15 @@ class Spec(Section):
     include: Names = []
     runtime_env: dict[str, Any] = {}
 
+    @field_validator("runtime_env")
+    @classmethod
+    def _leaves_files_to_us(cls, given: dict[str, Any]) -> dict[str, Any]:
+        if "working_dir" in given:
+            raise ValueError("working_dir is made for you; list extra files under `include`")
+        if not isinstance(given.get("env_vars", {}), dict):
+            raise ValueError("env_vars must map names to values")
+        return given
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -99,6 +111,13 @@ class Origin:
     name: str
     folder: Path
     overrides: frozenset[str] = frozenset()  # text given by --set, relative to the current folder
+    commit: str | None = None  # of the git repository that the spec is in
+    sent_from: Path | None = None  # for a submitted spec, its folder on the submitting machine
+    read: Mapping[str, Any] = field(default_factory=dict)  # and the data that was read there
+
+    @property
+    def home(self) -> Path:
+        return self.sent_from or self.workdir
 
     @property
     def workdir(self) -> Path:
@@ -129,7 +148,17 @@ def read(source: Any, overrides: Mapping[str, Any] | None = None) -> tuple[Spec,
         keys = [*Spec.model_fields, *Search.model_fields, *Resources.model_fields]
         raise refusal(error, "", keys) from None
     typed = frozenset(str(v) for v in leaves(overrides or {}) if isinstance(v, str | Path))
-    return spec, Origin(name, folder, typed)
+    origin = Origin(name, folder, typed)
+    return spec, replace(origin, commit=_commit(origin.workdir))
+
+
+def _commit(folder: Path) -> str | None:
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    if not shutil.which("git"):
+        return None
+    return (
+        subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout.strip() or None
+    )
 
 
 def packaged() -> dict[str, Path]:
@@ -145,7 +174,7 @@ def locate(source: str | Path) -> Path:
         raise SpecError(f"{str(source)!r} is neither a file nor a packaged spec; {near}")
     if path.stat().st_size > MAX_BYTES:
         raise SpecError(f"{source} is over {MAX_BYTES >> 20} MB; put data in a file of its own")
-    return path.absolute()
+    return path.parent.resolve() / path.name
 
 
 class _Constructor(SafeConstructor):

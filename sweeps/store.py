@@ -34,7 +34,11 @@ PART = re.compile(r"part-(\d{8})-(\d+)-[0-9a-f]{8}\.parquet")  # serial, level, 
 class Store:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.manifest = Folder(path).manifest if (path / MANIFEST).exists() else Manifest()
+        self.reload()
+
+    def reload(self) -> None:
+        folder = Folder(self.path)
+        self.manifest = folder.manifest if folder.exists() else Manifest()
         self.schemas: dict[str, pa.Schema] = {}
         self.listed = set(self.manifest.paths())
 
@@ -153,7 +157,7 @@ class Store:
         for name in (FILES, INPUTS):
             shutil.rmtree(self.path / name, ignore_errors=True)
         (self.path / JOURNAL).unlink(missing_ok=True)
-        self.manifest, self.schemas, self.listed = Folder(self.path).manifest, {}, set()
+        self.reload()
         self.tidy()
         return target
 

@@ -13,12 +13,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sweeps import outputs, trial
+from sweeps import build, outputs, trial
 from sweeps.program import Program
 from sweeps.protocol import Data, Result, StoredTrial
 from sweeps.trial import Attached, Outcome
 from sweeps.values import SCALARS
 from sweeps.watchdog import BlackBox, Clock
+
+SECRET_WORDS = ("KEY", "TOKEN", "SECRET", "PASSWORD")
 
 # The trial, its arguments, phase, repeat, shard and number of shards.
 Order = tuple[str, dict[str, Any], str, int, int, int]
@@ -35,15 +37,25 @@ class Job(NamedTuple):
     supplied: tuple[str, ...]  # which of seed, keep and shard the function takes
     preload: tuple[str, ...]
     attachments: Mapping[str, Any]
+    variables: Mapping[str, str]  # for the environment
+    build: str | None = None  # on a cluster, the driver's
+    shipped_from: str | None = None  # the driver's folder, of which a worker starts in a copy
 
 
 class Worker:
     def start(self, job: Job, scratch: str) -> str:
         """Returns the path of the black box."""
-        if Path(job.workdir).is_dir():  # elsewhere, Ray has put us in the shipped copy
-            os.chdir(job.workdir)
         self.job, self.host = job, socket.gethostname()
-        self.function = job.program.load()
+        if job.build:
+            build.require(job.build, self.host)
+        program = job.program
+        if job.shipped_from:
+            program = program.moved(Path(job.shipped_from), Path.cwd())
+            os.chdir(os.path.relpath(job.workdir, job.shipped_from))
+        elif Path(job.workdir).is_dir():
+            os.chdir(job.workdir)
+        os.environ.update(job.variables)
+        self.function = program.load()
         for module in job.preload:
             import_module(module)
         self.clock, self.box = Clock(job.timeout), BlackBox(scratch)
@@ -80,7 +92,16 @@ class Worker:
             seconds = self.clock.stop()
             frames = error.__traceback__ and error.__traceback__.tb_next
             text = "".join(traceback.format_exception(type(error), error, frames))
-            return Outcome(seed, "failed", outputs.storable(text), seconds, self.host, {}, {}, {})
+            return Outcome(
+                seed,
+                "failed",
+                outputs.storable(without_secrets(text)),
+                seconds,
+                self.host,
+                {},
+                {},
+                {},
+            )
 
     def _argument(self, value: Any) -> Any:
         """A copy, so that a trial which changes its arguments cannot affect the next."""
@@ -91,6 +112,13 @@ class Worker:
         shared = self.job.attachments[value.digest]
         read_only = isinstance(shared, Data | StoredTrial | np.ndarray)
         return shared if read_only else copy.deepcopy(shared)
+
+
+def without_secrets(text: str) -> str:
+    for name, value in os.environ.items():
+        if len(value) >= 8 and any(word in name.upper() for word in SECRET_WORDS):
+            text = text.replace(value, f"${name}")
+    return text
 
 
 def seed_globals(seed: int) -> None:

@@ -1,0 +1,1 @@
+"""Sweeps on a Ray cluster, through Ray's own Jobs API, autoscaler and log server."""

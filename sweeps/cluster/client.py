@@ -1,0 +1,138 @@
+"""A cluster's head, as seen over HTTP from anywhere."""
+
+import os
+import time
+from functools import cached_property
+from typing import Any
+from unittest.mock import patch
+from urllib.parse import urlsplit
+
+import ray
+import requests
+from ray.exceptions import AuthenticationError
+from ray.job_submission import JobDetails, JobStatus, JobSubmissionClient
+
+from sweeps.cluster.attach import TOKEN_ADVICE
+from sweeps.errors import SpecError, SweepError, suggestion
+from sweeps.folder import MANIFEST, Folder
+
+LINK = "rnn-sweeps"  # in the head's log folder, to the results
+TIMEOUTS = (5, 120)  # to connect, and between bytes
+
+
+class Cluster(JobSubmissionClient):
+    def __init__(self, address: str) -> None:
+        self.address = address if "://" in address else f"http://{address}"
+        parts = urlsplit(self.address)
+        if parts.scheme not in ("http", "https") or parts.username:
+            raise SpecError("--address: give the dashboard's URL, such as http://127.0.0.1:8265")
+        self.timeouts: tuple[int, int] = (5, 10)
+        try:
+            with patch.dict(os.environ, RAY_API_SERVER_ADDRESS=self.address):  # it would win
+                super().__init__(self.address)
+        except (RuntimeError, KeyError, requests.RequestException):
+            raise SpecError(f"--address {self.address}: that is not a Ray dashboard") from None
+        self.timeouts = TIMEOUTS
+
+    def _do_request(self, method: str, endpoint: str, **options: Any) -> requests.Response:
+        try:
+            return super()._do_request(method, endpoint, timeout=self.timeouts, **options)
+        except AuthenticationError:
+            raise SpecError(f"--address {self.address}: {TOKEN_ADVICE}") from None
+        except requests.RequestException as error:
+            raise SpecError(
+                f"cannot reach {self.address} ({type(error).__name__}). Is the cluster up, and "
+                "`ray dashboard cluster.yaml` running for the tunnel?"
+            ) from None
+
+    def require_same_ray(self) -> None:
+        if self._server_ray_version != ray.__version__:
+            raise SpecError(
+                f"the cluster runs Ray {self._server_ray_version}, and this machine "
+                f"{ray.__version__}; install the same version on both"
+            )
+
+    def sweeps(self) -> list[JobDetails]:
+        """Oldest first."""
+        ours = [job for job in self.list_jobs() if "sweep" in (job.metadata or {})]
+        return sorted(ours, key=lambda job: job.start_time or 0)
+
+    def find(self, name: str | None) -> JobDetails:
+        """A job by its id, or a sweep's latest job; a running one comes before a refused one."""
+        jobs = self.sweeps()
+        names = list(dict.fromkeys(job.metadata["sweep"] for job in jobs))
+        if name is None and len(names) != 1:
+            raise SpecError(f"name a sweep; {suggestion('', names)}")
+        found = [j for j in jobs if name in (None, j.submission_id, j.metadata["sweep"])]
+        if not found:
+            raise SpecError(f"{self.address} has no job {name!r}; {suggestion(name, names)}")
+        return [*found, *(job for job in reversed(found) if not job.status.is_terminal())][-1]
+
+    def wait(self, job: str, seconds: float, until_logged: str | None = None) -> JobStatus:
+        end = time.monotonic() + seconds
+        while not (status := self.get_job_status(job)).is_terminal() and time.monotonic() < end:
+            if until_logged and until_logged in self.get_job_logs(job):
+                break
+            time.sleep(0.2)
+        return status
+
+    def complaint(self, job: str) -> str:
+        """Why a job failed."""
+        log = self.get_job_logs(job)
+        if "error: " in log:
+            return log.rpartition("error: ")[2].strip()
+        if "No module named 'sweeps" in log or "python: not found" in log:
+            return "`python` on the head has no rnn-sweeps; start Ray with its environment active"
+        return log[-2000:].strip() or self.get_job_info(job).message
+
+    def link_results(self) -> None:
+        """A head that has restarted serves its old results only once a job has linked them."""
+        job = self.submit_job(entrypoint="python -m sweeps.cluster.head")
+        if self.wait(job, 60) != JobStatus.SUCCEEDED:
+            raise SweepError(f"cannot reach the results on the head: {self.complaint(job)}")
+        self.delete_job(job)
+
+    @cached_property
+    def head(self) -> str:
+        only = {"filter_keys": "is_head_node", "filter_predicates": "=", "filter_values": "true"}
+        nodes = self._do_request("GET", "/api/v0/nodes", params=only).json()["data"]["result"]
+        return next(node["node_id"] for node in nodes["result"] if node["state"] == "ALIVE")
+
+    def log_file(self, name: str) -> bytes:
+        query = {"node_id": self.head, "filename": name, "lines": -1, "timeout": 3600}
+        response = self._do_request("GET", "/api/v0/logs/file", params=query)
+        if not response.ok:
+            missing = "not found" in response.text.lower()
+            raise (FileNotFoundError if missing else SweepError)(f"{name}: {response.text}")
+        return response.content
+
+    def log_files(self, pattern: str) -> list[str]:
+        response = self._do_request(
+            "GET", "/api/v0/logs", params={"node_id": self.head, "glob": pattern}
+        )
+        if not response.ok:
+            raise SweepError(f"cannot list {pattern} on the head: {response.text}")
+        groups = response.json()["data"]["result"].values()
+        return [name for group in groups for name in group if not name.endswith("/")]
+
+    def stored_sweeps(self) -> list[str]:
+        return sorted(path.split("/")[1] for path in self.log_files(f"{LINK}/*/{MANIFEST}"))
+
+
+class HeadFolder(Folder):
+    """The Jobs API has no downloads, but the head serves what its log folder links to."""
+
+    def __init__(self, cluster: Cluster, name: str) -> None:
+        self.cluster, self.root, self.place = cluster, f"{LINK}/{name}", f"{name} on the cluster"
+
+    def exists(self, name: str = MANIFEST) -> bool:
+        return bool(self.cluster.log_files(f"{self.root}/{name}"))
+
+    def read(self, name: str) -> bytes:
+        return self.cluster.log_file(f"{self.root}/{name}")
+
+    def listing(self, name: str) -> list[str]:
+        return [
+            path[len(self.root) + 1 :]
+            for path in self.cluster.log_files(f"{self.root}/{name}/**/*")
+        ]

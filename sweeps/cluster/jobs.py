@@ -1,0 +1,167 @@
+"""`submit`, `status`, `logs`, `cancel` and `fetch`. Each returns what to print."""
+
+import logging
+import os
+import pickle
+import re
+import secrets
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+from ray.job_submission import JobDetails, JobStatus
+
+from sweeps import formats, progress, runner
+from sweeps.build import build
+from sweeps.cluster import bundle, head
+from sweeps.cluster.client import Cluster, HeadFolder
+from sweeps.copying import Copier, follows
+from sweeps.errors import SpecError, SweepError, suggestion
+from sweeps.folder import Folder
+from sweeps.program import Program
+from sweeps.spec import Origin, Spec
+from sweeps.store import Store, plain_errors
+from sweeps.views import Table
+
+START_SECONDS = 15  # `submit` waits at most this long to hear that the head accepts the sweep
+STOP_SECONDS = 60  # for a cancelled job to save and to update its mirror
+
+
+class Parcel(NamedTuple):
+    spec: Spec
+    origin: Origin
+    program: Program
+    root: Path  # the folder that the shipped files were in
+    choices: runner.Choices
+    credentials: dict[str, str]  # for the mirror
+
+
+def submit(
+    source: str,
+    address: str,
+    name: str | None,
+    overrides: Mapping[str, Any],
+    choices: runner.Choices,
+) -> str:
+    plan, _ = runner.prepare(source, None, overrides)
+    name = name or plan.origin.name
+    if not re.fullmatch(r"\w[\w.-]{0,99}", name, re.ASCII):
+        raise SpecError(f"--name {name!r}: use letters, digits, '.', '-' and '_'")
+    choices.check()
+    cluster = Cluster(address)
+    cluster.require_same_ray()
+
+    root, contents = bundle.tree(plan)
+    origin = replace(
+        plan.origin, name=name, sent_from=plan.origin.workdir, read=plan.parameters.read
+    )
+    keys = {k: v for k, v in os.environ.items() if choices.mirror and k.startswith("AWS_")}
+    contents[head.PARCEL] = pickle.dumps(
+        Parcel(plan.spec, origin, plan.program, root, choices, keys)
+    )
+    logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.WARNING)
+    with tempfile.TemporaryDirectory() as scratch:
+        shipped = {
+            "working_dir": bundle.write_zip(Path(scratch, "sweep.zip"), contents),
+            "env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS)},
+        }
+        try:
+            job = cluster.submit_job(
+                entrypoint=f"exec python -P -m sweeps.cluster.head {build()}",
+                submission_id=f"{name}-{secrets.token_hex(3)}",
+                runtime_env=plan.spec.runtime_env | shipped,
+                metadata={"sweep": name},
+            )
+        except (RuntimeError, TypeError, ValueError) as error:
+            raise SpecError(f"Ray refused the job: {error}") from None
+    failed = cluster.wait(job, START_SECONDS, head.ACCEPTED) == JobStatus.FAILED
+    if failed and head.ACCEPTED not in cluster.get_job_logs(job):
+        complaint = cluster.complaint(job)
+        cluster.delete_job(job)
+        raise SpecError(complaint)
+    return f"Submitted {job}. Follow it with: sweeps status {name} --address {cluster.address}"
+
+
+def status(name: str | None, address: str) -> str:
+    cluster = Cluster(address)
+    names = dict.fromkeys(job.metadata["sweep"] for job in cluster.sweeps())
+    jobs = [cluster.find(name)] if name else cluster.sweeps()
+    if not jobs:
+        return "No sweep has been submitted since this cluster started."
+    current = {cluster.find(each).submission_id for each in names}
+    rows = [
+        (
+            job.metadata["sweep"],
+            job.submission_id,
+            job.status.value.lower(),
+            _news(cluster, job) if job.submission_id in current else "",
+        )
+        for job in jobs
+    ]
+    return formats.aligned(
+        Table("", pd.DataFrame(rows, columns=["sweep", "job", "state", "progress"]))
+    )
+
+
+def logs(name: str | None, address: str, follow: bool) -> Iterator[str]:
+    cluster = Cluster(address)
+    job, shown = cluster.find(name).submission_id, 0
+    while True:
+        ended = cluster.get_job_status(job).is_terminal()
+        yield (text := cluster.get_job_logs(job))[shown:]
+        if ended or not follow:
+            return
+        shown = len(text)
+        time.sleep(1)
+
+
+def cancel(name: str | None, address: str) -> str:
+    cluster = Cluster(address)
+    job = cluster.find(name)
+    if not cluster.stop_job(job.submission_id):
+        return f"{job.submission_id} had already ended."
+    if not cluster.wait(job.submission_id, STOP_SECONDS + 10).is_terminal():
+        raise SweepError(f"{job.submission_id} has not stopped yet; see `sweeps status`")
+    news = _news(cluster, cluster.find(job.submission_id))
+    return f"Cancelled {job.submission_id} at {news or 'its start'}. Submit it again to resume."
+
+
+def fetch(name: str | None, address: str, out: Path | None, fresh: bool) -> str:
+    cluster = Cluster(address)
+    if not (stored := cluster.stored_sweeps()):
+        cluster.link_results()
+        stored = cluster.stored_sweeps()
+    by_job = {job.submission_id: job.metadata["sweep"] for job in cluster.sweeps()}
+    name = stored[0] if name is None and len(stored) == 1 else by_job.get(name, name)
+    if name is None or name not in stored:
+        problem = f"the head has no results named {name!r}" if name else "name a sweep"
+        raise SpecError(f"{problem}; {suggestion(name or '', stored)}")
+    source, path = HeadFolder(cluster, name), out or Path("results", name)
+    with Store.open(path) as store, plain_errors(path):
+        if not follows(source, Folder(path)):
+            if not fresh:
+                raise SpecError(
+                    f"{path} holds runs that the cluster's {name} lacks. Choose another --out, "
+                    "or add --fresh to archive them."
+                )
+            store.archive()
+        with store.commit():  # claims a new folder, in case the copy is cut short
+            pass
+        (copier := Copier(Folder(path))).update(source)
+    state = source.manifest.progress
+    done = f": {progress.line(state | {'remaining': None})}" if state else ""
+    return f"Fetched {copier.moved:,} new bytes into {path}{done}"
+
+
+def _news(cluster: Cluster, job: JobDetails) -> str:
+    folder = HeadFolder(cluster, job.metadata["sweep"])
+    state = folder.manifest.progress if job.status != JobStatus.PENDING and folder.exists() else {}
+    if job.status == JobStatus.FAILED and not (state and state["done"] == state["total"]):
+        return cluster.complaint(job.submission_id).strip().splitlines()[-1]
+    if job.status.is_terminal() and state:
+        state |= {"remaining": None, "waiting": None}
+    return progress.line(state) if state else ""
