@@ -57,7 +57,7 @@ def _combine(shards: list[dict[str, Any]]) -> dict[str, Any]:
 @experiment(
     revision=1,
     check=surface_setup.check,
-    preload=("pyarrow", "rnn_kernels.surfaces.slices"),
+    preload=("pyarrow.pandas_compat", "pandas", "numpy.random", "rnn_kernels.surfaces.slices"),
     views=("surface",),
     shards=_shards,
     combine=_combine,
@@ -108,15 +108,12 @@ def surface(
 
 
 def _cell_table(xs: Floats, ys: Floats, cells: Floats) -> Any:
-    """Fresh pages for two more columns would cost twice what the linear net's cells do.
-
-    So w1 is one chunk used over and over, and w2 comes from Arrow's pool, which recycles.
-    """
+    """w1 is one chunk, used over and over: fresh pages cost as much as the linear net does."""
     import pyarrow as pa
 
     rows = max(1, min(len(ys), 2**15 // len(xs)))
     w1 = [pa.array(np.tile(xs, rows))] * (len(ys) // rows + 1)
-    w2 = np.frombuffer(pa.allocate_buffer(cells.nbytes)).reshape(cells.shape)
+    w2 = surface_setup.pooled(cells.shape)
     w2[:] = ys[:, None]
     columns = [pa.chunked_array(w1)[: cells.size], w2.ravel(), cells.ravel()]
     return pa.table(columns, names=["w1", "w2", "log10_sse"])
@@ -161,7 +158,7 @@ def _valleys(setup: Setup, terrain: Surface, ys: Floats, cells: Floats) -> tuple
         {k: np.concatenate([t[k] for t in part]) for k in part[0]} for part in parts
     )
     found["kind"] = found["kind"].astype("U12")
-    if len(found["w1"]):
+    if setup.model and len(found["w1"]):
         best = minimum.true_minimum(terrain, setup.model, xs, setup.w2.values, found)
         found["kind"][best] = "minimum"
     return found, predicted, sum(unresolved)

@@ -3,6 +3,7 @@
 Whatever is wrong with them raises ValueError here, and the driver runs this before any work.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from importlib import import_module
@@ -145,7 +146,14 @@ def resolve(given: Given, seed: int, rehearsal: bool = False) -> Setup:
         if network.history[:, 1:].any() or "descent" in (given[w].direction for w in ("w1", "w2")):
             raise ValueError("average (eq. 33) takes no initial conditions or descent direction")
         model = model.averaged()
-    return Setup(w1, w2, model, model.surface)
+    return Setup(w1, w2, model, lambda: model.surface(pooled))
+
+
+def pooled(shape: tuple[int, ...]) -> Floats:
+    """An empty array from Arrow's pool, which keeps its pages from one shard to the next."""
+    import pyarrow as pa
+
+    return np.frombuffer(pa.allocate_buffer(8 * math.prod(shape))).reshape(shape)
 
 
 def _plane(

@@ -8,23 +8,25 @@ from rnn_kernels.surfaces.explain import explainable, largest_poles
 from rnn_kernels.surfaces.finder import Floats
 from rnn_kernels.surfaces.model import Model, Surface
 
+COARSE, FINE = 65, 17  # points a side, in the first grid and in those that follow
+
 
 def true_minimum(
-    surface: Surface, model: Model | None, w1: Floats, w2: Floats, found: Mapping[str, np.ndarray]
+    surface: Surface, model: Model, w1: Floats, w2: Floats, found: Mapping[str, np.ndarray]
 ) -> list[int]:
     """Which of the valley points `found`, if any, stands for the plane's true minimum.
 
     They may be from a few of the rows `w2` only, so the whole plane is searched here. A spurious
     valley can be the lowest by chance, so unstable weights count only if F is under sum d^2 / 4.
     """
-    paper = model and model.paper
+    paper = model.paper
     if len(w2) == 1 and not paper:  # a line cannot tell
         return []
-    fit = np.log10(np.sum(model.targets**2) / 4 + 1e-300) if model else -np.inf
+    fit = np.log10(np.sum(model.targets**2) / 4 + 1e-300)
 
     def levels(x: Floats, y: Floats) -> Floats:
         cells = surface.cells(x, y)
-        if not (model and explainable(model)):
+        if not explainable(model):
             return cells
         allowed = cells < fit
         if not allowed.any():
@@ -33,15 +35,14 @@ def true_minimum(
             allowed[row, column] = np.abs(largest_poles(model, x[column], y[row])[:, 0]) < 1
         return np.where(allowed, cells, np.inf)
 
-    coarse, fine = (65, 17) if model else (17, 5)
     gap = w2[1] - w2[0] if len(w2) > 1 else 1e-6
     lowest, near = found["log10_sse"].argmin(), np.array([-1.0, 0, 1])
-    grids = [(found["w1"][lowest] + near * np.ptp(w1) / coarse, found["w2"][lowest] + near * gap)]
+    grids = [(found["w1"][lowest] + near * np.ptp(w1) / COARSE, found["w2"][lowest] + near * gap)]
     if len(w2) > 1:
-        grids += [(np.linspace(w1[0], w1[-1], coarse), np.linspace(w2[0], w2[-1], coarse))]
+        grids += [(np.linspace(w1[0], w1[-1], COARSE), np.linspace(w2[0], w2[-1], COARSE))]
     if paper:  # the stable triangle, whatever the window
-        grids += [(np.linspace(-2, 2, coarse), np.linspace(-1, 1, coarse))]
-    level, x, y = min(_descend(levels, *grid, fine, gap / 8) for grid in grids)
+        grids += [(np.linspace(-2, 2, COARSE), np.linspace(-1, 1, COARSE))]
+    level, x, y = min(_descend(levels, *grid, gap / 8) for grid in grids)
 
     row = w2[np.abs(w2 - y).argmin()]
     (there,) = np.nonzero(found["w2"] == row)
@@ -52,15 +53,15 @@ def true_minimum(
 
 
 def _descend(
-    levels: Callable[[Floats, Floats], Floats], w1: Floats, w2: Floats, points: int, enough: float
+    levels: Callable[[Floats, Floats], Floats], w1: Floats, w2: Floats, enough: float
 ) -> tuple[float, float, float]:
     """log10 F, w1 and w2 at the minimum reached from this grid's best cell.
 
-    Grids of `points` a side follow it, and shrink until they span less than `enough` in w2.
+    Finer grids follow it, and shrink until they span less than `enough` in w2.
     """
     spans = np.array([np.ptp(axis) / (len(axis) - 1) for axis in (w1, w2)])
-    offsets = np.linspace(-1, 1, points)
-    for _ in range(2 * points):
+    offsets = np.linspace(-1, 1, FINE)
+    for _ in range(2 * FINE):
         cells = levels(w1, w2)
         row, column = divmod(int(cells.argmin()), len(w1))
         best = cells[row, column], w1[column], w2[row]

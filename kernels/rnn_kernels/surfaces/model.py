@@ -1,6 +1,7 @@
 """What is mapped: a network, its data, and a plane through its weights. Imports no Numba."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from rnn_kernels.lddn.structure import LINEAR, LOGISTIC, Link, Network, build
 from rnn_kernels.surfaces.finder import Floats, Probe
 
 
+@cache
 def two_weight_network(name: str) -> Network:
     """Eq. 20 or eq. 41-42 as an LDDN, with w1 = w2 = 0."""
     if name == "linear":
@@ -62,16 +64,19 @@ class Model(NamedTuple):
         targets = np.zeros_like(self.targets)
         return self._replace(network=at_rest, inputs=impulse, targets=targets, average=True)
 
-    def surface(self) -> Surface:
+    def surface(self, empty: Callable = np.empty) -> Surface:
+        """`empty` allocates the two-weight nets' cells, which cost little more than memory."""
         from rnn_kernels.surfaces import slices, two_weights
 
-        emphasis = np.arange(len(self.inputs), 0.0, -1) if self.average else None
-        general = slices.Slice(self.network, self.plane, self.inputs, self.targets, emphasis)
+        @cache
+        def general() -> slices.Slice:
+            emphasis = np.arange(len(self.inputs), 0.0, -1) if self.average else None
+            return slices.Slice(self.network, self.plane, self.inputs, self.targets, emphasis)
 
         def cells(w1: Floats, w2: Floats) -> Floats:
             if self.paper and not self.average:
                 fast = two_weights.linear_cells if self.linear else two_weights.tanh_cells
-                return fast(self.inputs.flatten(), self.targets.flatten(), w1, w2)
-            return general.levels(np.tile(w1, len(w2)), w2.repeat(len(w1))).reshape(len(w2), -1)
+                return fast(self.inputs.flatten(), self.targets.flatten(), w1, w2, empty)
+            return general().levels(np.tile(w1, len(w2)), w2.repeat(len(w1))).reshape(len(w2), -1)
 
-        return Surface(cells, general.probe)
+        return Surface(cells, lambda w1, w2: general().probe(w1, w2))

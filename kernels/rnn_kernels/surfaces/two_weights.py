@@ -17,19 +17,21 @@ A1, A2, SSE, W1 = range(4)
 TINY = float(np.finfo(float).tiny)  # stands in for an SSE of zero, to keep its logarithm finite
 
 
-def linear_cells(p: Floats, d: Floats, w1: Floats, w2: Floats) -> Floats:
+def linear_cells(
+    p: Floats, d: Floats, w1: Floats, w2: Floats, empty: Callable = np.empty
+) -> Floats:
     """Eq. 20 and 23, as [w2][w1]. Right where the SSE itself would overflow."""
     safe_steps = int(100 / np.log2(2 + np.abs(w1).max() + np.abs(w2).max()))
-    return _on_grid(_linear, w1, w2, p, d, safe_steps)
+    return _on_grid(_linear, empty, w1, w2, p, d, safe_steps)
 
 
-def tanh_cells(p: Floats, d: Floats, w1: Floats, w2: Floats) -> Floats:
+def tanh_cells(p: Floats, d: Floats, w1: Floats, w2: Floats, empty: Callable = np.empty) -> Floats:
     """Eq. 41, 42 and 23, as [w2][w1]."""
     start = np.empty((3, max(len(w1), LANES)))  # at t = 2, which w2 does not reach (eq. 43)
     start[A1] = np.tanh(p[1] + np.resize(w1, start.shape[1]) * np.tanh(p[0]))
     start[A2] = a2 = np.tanh(np.tanh(p[0]))
     start[SSE] = d[0] ** 2 + (d[1] - a2) ** 2 + TINY
-    return _on_grid(_tanh, w1, w2, p, d, start, aligned(BLOCK, 4))
+    return _on_grid(_tanh, empty, w1, w2, p, d, start, aligned(BLOCK, 4))
 
 
 def aligned(columns: int, rows: int) -> Floats:
@@ -38,9 +40,11 @@ def aligned(columns: int, rows: int) -> Floats:
     return room[-room.ctypes.data // 8 % 8 :][: rows * columns].reshape(rows, columns)
 
 
-def _on_grid(kernel: Callable, w1: Floats, w2: Floats, *arguments: object) -> Floats:
+def _on_grid(
+    kernel: Callable, empty: Callable, w1: Floats, w2: Floats, *arguments: object
+) -> Floats:
     padded = np.resize(w1, max(len(w1), LANES))
-    cells = np.empty((len(w2), len(padded)))
+    cells = empty((len(w2), len(padded)))
     kernel(padded, w2, cells, *arguments)
     return cells[:, : len(w1)]
 
