@@ -127,7 +127,7 @@ def _relief(figure: "Figure", surface: Map) -> None:
     w1, w2, levels = surface.grid
     axes = figure.add_subplot(1, 2, 1, projection="3d")
     axes.plot_surface(*np.meshgrid(w1, w2), levels, rcount=80, ccount=200, cmap="viridis")
-    axes.set(xlabel="w1", ylabel="w2", zlabel="log10 SSE")
+    axes.set(xlabel="w1", ylabel="w2", title="log10 SSE")
     axes.view_init(40, -70)
     axes.set_box_aspect(None, zoom=0.85)
     surface.shade(flat := figure.add_subplot(1, 2, 2))

@@ -148,7 +148,7 @@ def test_the_true_minimum_is_the_teacher_and_only_if_in_view(net):
         "inputs": Q15["inputs"],
         "targets": oracle.lddn_outputs(teacher, Q15["inputs"]).tolist(),
     }
-    for w2, count in (axis(-5, 5, 101), 1), (-0.3, 1), (axis(-5, -2, 31), 0), (-4, 0):
+    for w2, count in (axis(-5, 5, 101), 1), (-0.3, 1), (axis(-5, -2, 31), 0), (axis(-5, 0.5, 2), 0):
         valleys = tables(net=net, w2=w2, **data)["valleys"]
         best = valleys[valleys.kind == "minimum"][["w1", "w2"]]
         assert_allclose(best, np.tile([0.5, -0.3], (count, 1)), atol=1e-9)

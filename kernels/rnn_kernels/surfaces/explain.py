@@ -140,8 +140,8 @@ def _kinds(
 ) -> np.ndarray:
     """The last three arguments are distances to predictions."""
     reach = 2 * np.nan_to_num(found.width) + 1e-6
-    if not model.linear:  # saturation makes shallow valleys very wide
-        reach = np.minimum(reach, 0.3)
+    if not model.linear:  # these predictions are rough, and shallow valleys very wide
+        reach = np.clip(reach, 0.1, 0.3)
     (first, second), real = np.abs(poles).T, poles[:, 0].imag == 0
     is_root = real & (root < reach)
     is_architecture = ~real | (intrinsic < reach)

@@ -9,6 +9,7 @@ from rnn_kernels.surfaces.finder import Floats
 from rnn_kernels.surfaces.model import Model, Surface
 
 COARSE, FINE = 65, 17  # points a side, in the first grid and in those that follow
+NEAR = 0.25  # a row further than this from the minimum cannot stand for it
 
 
 def true_minimum(
@@ -16,13 +17,14 @@ def true_minimum(
 ) -> list[int]:
     """Which of the valley points `found`, if any, stands for the plane's true minimum.
 
-    They may be from a few of the rows `w2` only, so the whole plane is searched here. A spurious
-    valley can be the lowest by chance, so unstable weights count only if F is under sum d^2 / 4.
+    They may be from a few of the rows `w2` only, so the whole plane is searched here. A linear
+    net's root valley can be the lowest by chance, so its unstable weights count only where F is
+    under a quarter of the sum of d^2.
     """
     paper = model.paper
     if len(w2) == 1 and not paper:  # a line cannot tell
         return []
-    fit = np.log10(np.sum(model.targets**2) / 4 + 1e-300)
+    fit = np.log10(np.sum(model.targets**2) / 4 + 1e-300) if model.linear else np.inf
 
     def levels(x: Floats, y: Floats) -> Floats:
         cells = surface.cells(x, y)
@@ -42,14 +44,15 @@ def true_minimum(
         grids += [(np.linspace(w1[0], w1[-1], COARSE), np.linspace(w2[0], w2[-1], COARSE))]
     if paper:  # the stable triangle, whatever the window
         grids += [(np.linspace(-2, 2, COARSE), np.linspace(-1, 1, COARSE))]
-    level, x, y = min(_descend(levels, *grid, gap / 8) for grid in grids)
+    _, x, y = min(_descend(levels, *grid, gap / 8) for grid in grids)
 
     row = w2[np.abs(w2 - y).argmin()]
     (there,) = np.nonzero(found["w2"] == row)
-    if abs(row - y) > gap / 2 or not w1[0] < x < w1[-1] or not len(there):
+    if abs(row - y) > min(gap / 2, NEAR) or not w1[0] < x < w1[-1] or not len(there):
         return []
     nearest = there[np.abs(found["w1"][there] - x).argmin()]
-    return [nearest] if level < fit or found["kind"][nearest] == "other" else []
+    spurious = found["kind"][nearest] != "other" and found["log10_sse"][nearest] >= fit
+    return [] if spurious else [nearest]
 
 
 def _descend(
