@@ -44,6 +44,11 @@ class Dataset(NamedTuple):
     inputs: Scaling
     outputs: Scaling
 
+    @property
+    def held_out(self) -> int:
+        """How many samples the tails have."""
+        return sum(len(r.inputs) for r in self.whole) - sum(len(r.inputs) for r in self.train)
+
 
 def listed(columns: Columns) -> list[Column]:
     return columns if isinstance(columns, list) else [columns]

@@ -3,24 +3,23 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-from rnn_kernels.lddn.structure import Floats
+from rnn_kernels.lddn.structure import Floats, Record
 
 Delays = tuple[int, ...]
 
 
 class Lags:
-    """The products of all delayed signals, so that any choice of delays is one small solve.
+    """The products of all delayed signals, so that any choice of delays is one small solve."""
 
-    Signals are numbered as the columns of `records`, which are [time][inputs, then outputs].
-    """
-
-    def __init__(self, records: Sequence[Floats], inputs: int, longest: int):
-        self.inputs, self.signals, self.longest = inputs, records[0].shape[1], longest
+    def __init__(self, records: Sequence[Record], longest: int):
+        self.inputs, self.longest = records[0].inputs.shape[1], longest
+        self.signals = self.inputs + records[0].outputs.shape[1]
         size = self.signals * (longest + 1)
         self.products = np.zeros((size + 1, size + 1))
         for record in records:
-            windows = np.lib.stride_tricks.sliding_window_view(record, longest + 1, axis=0)
+            windows = sliding_window_view(np.hstack(record), longest + 1, axis=0)
             for start in range(0, len(windows), 4096):
                 block = windows[start : start + 4096, :, ::-1].reshape(-1, size)
                 block = np.column_stack([block, np.ones(len(block))])
@@ -50,3 +49,15 @@ class Lags:
             misfits = [self.fit([*best[:i], o, *best[i + 1 :]], output_delays)[1] for o in options]
             best[i] = options[np.argmin(np.round(misfits, 3))]
         return tuple(best)
+
+
+def whitened(errors: Floats, order: int = 3) -> Floats:
+    """What an autoregression cannot predict of each column of errors[time][output]."""
+    if len(errors) < 10 * order:
+        return errors
+    left = []
+    for column in errors.T:
+        windows = sliding_window_view(column, order + 1)
+        past, now = windows[:, :-1], windows[:, -1]
+        left.append(now - past @ np.linalg.lstsq(past, now)[0])
+    return np.column_stack(left)

@@ -16,17 +16,18 @@ from rnn_kernels.lddn.structure import Floats, Wiring
 from rnn_kernels.simd import fma, load, reduce_sum, splat
 
 CHUNK = 128  # time steps of the Jacobian held at once
-FIRST_DAMPING, LEAST_DAMPING, MOST_DAMPING = 1e-2, 1e-15, 1e10
+FIRST_DAMPING, LEAST_DAMPING = 1e-2, 1e-15
+MOST_DAMPING = 1e6  # times the trace of J'J, which is huge where the network is unstable
 STALLED = 1e-7  # the relative gain at which a run is over
 EXACT = 1e-26  # a loss that is all rounding
 
 
 class Problem(NamedTuple):
-    """Minimise SSE / count + sum(penalty * weights^2) over the free weights."""
+    """Minimise SSE / samples + sum(penalty * weights^2) over the free weights."""
 
     wiring: Wiring
     batch: Batch
-    count: int  # of scored outputs
+    samples: int  # scored outputs
     free: NDArray[np.bool_]
     penalty: Floats
     states: NDArray[np.int64]  # the places whose linearised dynamics must stay stable, if any
@@ -34,7 +35,7 @@ class Problem(NamedTuple):
 
 @jit
 def stable(wiring: Wiring, weights: Floats, states: NDArray[np.int64]) -> bool:
-    """Whether all poles are inside the unit circle: just then some power of A has a norm below 1."""
+    """All poles are inside the unit circle exactly if some power of A has a norm below 1."""
     power = transitions(wiring, weights.reshape(1, -1), states)[0]
     for _ in range(30):
         size = dot(power, power, power.size)
@@ -61,7 +62,7 @@ def loss(problem: Problem, weights: Floats) -> float:
     """Infinite where the stability constraint forbids the weights. It fills the tape."""
     if len(problem.states) and not stable(problem.wiring, weights, problem.states):
         return np.inf
-    total = run(problem.wiring, weights, problem.batch) / problem.count
+    total = run(problem.wiring, weights, problem.batch) / problem.samples
     for k, weight in enumerate(weights):
         total += problem.penalty[k] * weight * weight
     return total
@@ -74,14 +75,14 @@ def loss_gradient(problem: Problem, weights: Floats) -> Floats:
     adjoint = np.zeros(problem.batch.tape.size)
     backpropagate(problem.wiring, weights, problem.batch, adjoint, gradient)
     for k, weight in enumerate(weights):
-        total = gradient[k] / problem.count + 2 * problem.penalty[k] * weight
+        total = gradient[k] / problem.samples + 2 * problem.penalty[k] * weight
         gradient[k] = total if problem.free[k] else 0.0
     return gradient
 
 
 @jit
 def normal_equations(problem: Problem, weights: Floats) -> Floats:
-    """[J e]' [J e] / count plus the penalty's part, with nothing for the weights that are fixed."""
+    """The lower triangle of [J e]' [J e] / samples, penalty included; zero for fixed weights."""
     wiring, n = problem.wiring, len(weights)
     ring, rows = tangent_ring(wiring), np.empty((CHUNK * len(wiring.outputs), n + 1))
     system, t = np.zeros((n + 1, n + 1)), 0
@@ -90,7 +91,7 @@ def normal_equations(problem: Problem, weights: Floats) -> Floats:
         product = rows[:filled].T @ rows[:filled]
         for i in range(n + 1):
             for j in range(i + 1):
-                system[i, j] += product[i, j] / problem.count
+                system[i, j] += product[i, j] / problem.samples
     for k in range(n):
         system[k, k] += problem.penalty[k]
         system[n, k] -= problem.penalty[k] * weights[k]
@@ -132,6 +133,9 @@ def levenberg_marquardt(problem: Problem, weights: Floats, iterations: int) -> i
         if not EXACT < current < np.inf:
             return iteration
         system = normal_equations(problem, weights)
+        most = MOST_DAMPING
+        for k in range(n):
+            most += MOST_DAMPING * system[k, k]
         while True:
             damped_step(system, damping, factor, step)
             move(weights, 1.0, step, trial)
@@ -139,7 +143,7 @@ def levenberg_marquardt(problem: Problem, weights: Floats, iterations: int) -> i
             if reached < current:
                 break
             damping *= 10
-            if damping > MOST_DAMPING:
+            if not damping < most:
                 return iteration
         move(weights, 1.0, step, weights)
         if current - reached < STALLED * current:

@@ -24,7 +24,7 @@ class Remedies(NamedTuple):
     horizons: Sequence[int] | None = None  # shared evenly among the stages
     penalty: float = 0.0
     penalty_decay: float = 10 ** (-2 / 3)
-    stability: str = "free"  # or "start" or "always"
+    stability: str = "free"  # or "start" or "stages"
     average: int | None = None  # sequences in a batch; all of them if None
     switch: str = "never"  # or "gradient" or "always"
     perturb: float = 0.0
@@ -39,7 +39,7 @@ class Stage(NamedTuple):
 
 class Trainer(NamedTuple):
     network: Network
-    penalised: NDArray[np.bool_]
+    direct: NDArray[np.bool_]  # the weights of a linear path to the outputs: never penalised
     warmup: int
     remedies: Remedies
 
@@ -51,8 +51,10 @@ class Trainer(NamedTuple):
         size = min(remedies.average or len(records), len(records))
         if remedies.stability != "free":
             weights = stabilised(self.network, weights)
-        first, trapped = 0, False
+        first, trapped, drawn = 0, False, weights
         for stage in range(remedies.stages):
+            if self.direct.any():
+                weights = self.revived(weights, drawn)
             group = [records[(first + i) % len(records)] for i in range(size)]
             parts = [self.start(weights, record) for record in group]
             if trapped and remedies.perturb:
@@ -61,7 +63,7 @@ class Trainer(NamedTuple):
                     part.tape.flat[states] += rng.normal(0, remedies.perturb, len(states))
             parts = [self.shortened(weights, part, stage) for part in parts]
             penalty = remedies.penalty * remedies.penalty_decay**stage
-            problem = self.problem(parts, penalty, constrained=remedies.stability == "always")
+            problem = self.problem(parts, penalty, constrained=remedies.stability == "stages")
             yield (done := self.minimise(problem, weights, remedies.stage_iterations, penalty))
             weights = done.weights
             if remedies.perturb or remedies.switch == "gradient":  # a valley's walls are steep
@@ -77,8 +79,14 @@ class Trainer(NamedTuple):
     ) -> Stage:
         """Training on whole records."""
         parts = [self.start(weights, record) for record in records]
-        problem = self.problem(parts, penalty, constrained=self.remedies.stability == "always")
+        problem = self.problem(parts, penalty)
         return self.minimise(problem, weights, iterations, penalty)
+
+    def revived(self, weights: Floats, drawn: Floats) -> Floats:
+        """Beside a linear path a penalty can empty a neuron, and no gradient would refill it."""
+        wiring = self.network.wiring
+        largest = np.maximum.reduceat(np.abs(weights), wiring.first[:-1])
+        return np.where((largest < 0.01)[wiring.neurons] & ~self.direct, drawn, weights)
 
     def start(self, weights: Floats, record: Record) -> Batch:
         return batches.free_run(self.network, weights, record, self.warmup)
@@ -95,26 +103,35 @@ class Trainer(NamedTuple):
             return batches.rows(batch, slice(wiring.depth + length))
         return batches.segmented(wiring, weights, batch, length)
 
-    def problem(self, parts: Sequence[Batch], penalty: float, constrained: bool) -> Problem:
+    def problem(self, parts: Sequence[Batch], penalty: float, constrained: bool = False) -> Problem:
         wiring, free = self.network.wiring, self.network.free
         batch = batches.joined(parts)
-        count = np.count_nonzero(batch.computed[:, wiring.outputs[0] - 1 - wiring.inputs])
+        steps = np.count_nonzero(batch.computed[:, wiring.outputs[0] - 1 - wiring.inputs])
         states = neuron_states(wiring) if constrained else np.zeros(0, np.int64)
-        penalties = penalty * (self.penalised & free)
-        return Problem(wiring, batch, int(count) * len(wiring.outputs), free, penalties, states)
+        penalties = np.where(free & ~self.direct, float(penalty), 0.0)
+        return Problem(wiring, batch, int(steps) * len(wiring.outputs), free, penalties, states)
 
-    def minimise(self, problem: Problem, weights: Floats, iterations: int, penalty: float) -> Stage:
-        weights = weights.copy()
-        steps = OPTIMISERS[self.remedies.optimizer](problem, weights, iterations)
+    def minimise(self, problem: Problem, start: Floats, iterations: int, penalty: float) -> Stage:
+        optimiser, wiring, weights = (
+            OPTIMISERS[self.remedies.optimizer],
+            problem.wiring,
+            start.copy(),
+        )
+        steps = optimiser(problem, weights, iterations)
+        if self.direct.any() and not stable(wiring, weights * self.direct, neuron_states(wiring)):
+            # Bounded neurons can hold an unstable linear path back only where they were trained.
+            # Refusing single steps would leave the optimiser stuck at the edge of stability.
+            free, weights = problem.free & ~(self.direct & wiring.feedback), start.copy()
+            steps += optimiser(problem._replace(free=free), weights, iterations)
         return Stage(weights, steps, penalty)
 
 
-def stabilised(network: Network, weights: Floats) -> Floats:
-    """The weights, with the delayed ones between layers shrunk until the linearisation is stable."""
+def stabilised(network: Network, weights: Floats, factor: float = 0.9) -> Floats:
+    """The weights, with their feedback shrunk until the linearised network is stable."""
     wiring, states = network.wiring, neuron_states(network.wiring)
-    feedback = network.free & (wiring.columns > wiring.inputs) & (wiring.delays > 0)
-    for _ in range(500):
+    feedback = network.free & wiring.feedback
+    for _ in range(5000):
         if stable(wiring, weights, states):
             return weights
-        weights = np.where(feedback, 0.9 * weights, weights)
+        weights = np.where(feedback, factor * weights, weights)
     raise ValueError("stability cannot be had: the network's fixed weights make it unstable")

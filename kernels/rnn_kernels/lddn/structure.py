@@ -64,6 +64,11 @@ class Wiring(NamedTuple):
         return self.source.astype(np.int64) % self.width
 
     @property
+    def feedback(self) -> NDArray[np.bool_]:
+        """Which weights multiply a neuron's past."""
+        return (self.columns > self.inputs) & (self.delays > 0)
+
+    @property
     def neurons(self) -> NDArray[np.int64]:
         """The neuron that each weight feeds."""
         return np.repeat(np.arange(len(self.activation)), np.diff(self.first))
