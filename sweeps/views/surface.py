@@ -84,7 +84,7 @@ class Map:
             self.profile(axes, title)
             return
         self.shade(axes)
-        self.found(axes, size=2)
+        self.found(axes, size=float(np.clip(600 / len(w2), 2, 12)))
         origin = self.axes.origin
         if origin.any() or self.axes.label.str.endswith("direction").any():
             axes.plot(*origin, "+", color="#009e73", ms=12, mew=2, label="the network's weights")

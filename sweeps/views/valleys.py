@@ -24,7 +24,8 @@ FAINT = 0.35  # found valleys, under predicted curves
 def view(run: "Run") -> Iterator[Item]:
     maps, lengths = {}, {}
     trials = finished(run)
-    for role, group in trials.groupby([_role(run, trial) for _, trial in trials.iterrows()]):
+    roles = np.array([_role(run, trial) for _, trial in trials.iterrows()], str)
+    for role, group in trials.assign(length=trials.length.fillna(0)).groupby(roles):
         # Of two lengths, the longer is the paper's 15 and the shorter its 7.
         group = group.sort_values(["length", "repeat"], ascending=[False, True])
         longest, shortest = group.iloc[0], group.drop_duplicates("length").iloc[-1]
@@ -35,7 +36,7 @@ def view(run: "Run") -> Iterator[Item]:
         yield "No surface has finished yet."
         return
 
-    parts = [maps[name].predictions.assign(surface=name, Q=lengths[name]) for name in names]
+    parts = [maps[name].predictions.assign(surface=name, Q=lengths[name] or "") for name in names]
     if parts and len(predictions := pd.concat(parts)):
         yield Table(
             "Distance along w1 from the paper's predictions to the nearest valley found",
@@ -45,6 +46,10 @@ def view(run: "Run") -> Iterator[Item]:
         )
     if "linear" in maps and len(roots := maps["linear"].load("roots")):
         yield Table("Frozen roots of the input (eq. 15-17)", roots[["root", "frozen_at"]])
+
+    if "linear" in maps and len(found := maps["linear"].valleys):
+        share = 1 - theory.stable(found.w1.to_numpy(), found.w2.to_numpy()).mean()
+        yield f"{share:.0%} of the linear net's valley points lie outside the stable triangle."
 
     def figure(name: str, title: str, draw: Callable[..., None], *roles: str) -> Iterator[Picture]:
         def fill(figure: "Figure") -> None:
@@ -64,10 +69,9 @@ def view(run: "Run") -> Iterator[Item]:
     yield from figure("fig06", "Fig. 6: its valleys, with eq. 25", over("root"), "linear")
     yield from figure("fig07", "Fig. 7: the average surface (eq. 33)", _map, "average")
     yield from figure("fig08", "Fig. 8: intrinsic valleys", over("intrinsic"), "average")
-    title = "Fig. 9: impulse responses in the intrinsic valleys"
-    yield from figure(
-        "fig09", title, partial(_impulses, lengths.get("short average", 0)), "short average"
-    )
+    if length := lengths.get("short average"):
+        title = "Fig. 9: impulse responses in the intrinsic valleys"
+        yield from figure("fig09", title, partial(_impulses, length), "short average")
     yield from figure("fig10", "Fig. 10: sample valleys, with eq. 39", over("sample"), "linear")
     title = "Fig. 11: sample valleys beside intrinsic ones"
     yield from figure("fig11", title, over("intrinsic"), "linear")

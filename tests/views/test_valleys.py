@@ -32,6 +32,11 @@ def test_the_papers_figures(tmp_path):
     assert distances["linear", "root"] < 0.01 and distances["linear", "sample"] < 0.05
 
 
+def test_the_figures_that_one_surface_allows(tmp_path):
+    sweeps.run("valleys", out=tmp_path, set={"grid.case": [{"net": "tanh"}]})
+    assert [picture.name for picture in shown(tmp_path, Picture)] == ["fig12"]
+
+
 def test_the_papers_claims(tmp_path):
     cases = [{"net": "linear", "length": [7, 25]}, {"net": "tanh", "length": 15}]
     sweeps.run("valley-claims", out=tmp_path, set={"repeats": 8, "grid.case": cases})
