@@ -55,8 +55,8 @@ def summary(run: Run) -> Iterator[Item]:
     names = [name for name in dict.fromkeys([*goals, *run.metrics]) if name in run.trials]
     metrics = [*names[:MAX_METRICS], "seconds"]
     rows = summarize(run.trials, metrics=metrics, repeats=run.spec["repeats"])
-    first = next(name for name in metrics if f"{name}_mean" in rows or name == "seconds")
-    total, notes = len(rows), []
+    numbers = [name for name in metrics if f"{name}_mean" in rows]
+    first, total, notes = numbers[0], len(rows), []
     count = "count_trials" if "count_trials" in rows else "count"
     if goals:
         # A mean of few repeats, or of those that happened to survive, is no match for the others.
@@ -64,12 +64,13 @@ def summary(run: Run) -> Iterator[Item]:
             "searched": rows.get("phase", "search") == "search",
             "lost": rows.filter(regex="^(failed|diverged)(_trials)?$").iloc[:, -2:].any(axis=1),
             "repeats": -rows[count],
-            "loss": rows.get(f"{first}_mean", 0) * (-1 if goals.get(first) == "maximize" else 1),
+            "loss": rows[f"{first}_mean"] * (-1 if goals.get(first) == "maximize" else 1),
         }
         rows = rows.loc[pd.DataFrame(keys).sort_values(list(keys)).index[:MAX_SETTINGS]]
         notes.append("The best first, with pruned and failed candidates after the others.")
     elif total > MAX_SETTINGS:
-        means = rows.get(f"{first}_mean", pd.Series(np.nan, rows.index))
+        first = max(numbers[:-1] or numbers, key=lambda name: rows[f"{name}_mean"].nunique())
+        means = rows[f"{first}_mean"].fillna(np.inf)
         ends = means.nsmallest(MAX_SETTINGS // 2).index, means.nlargest(MAX_SETTINGS // 2).index
         rows = rows.loc[ends[0].append(ends[1][::-1]).unique()]
         notes.append(f"Those with the lowest and the highest mean {first}.")
@@ -78,7 +79,7 @@ def summary(run: Run) -> Iterator[Item]:
     if len(names) > MAX_METRICS:
         notes.append(f"The first {MAX_METRICS} of {len(names):,} metrics.")
     if len(rows) < total or len(names) > MAX_METRICS:
-        notes.append("`sweeps show --format csv` has all.")
+        notes.append("For all, use sweeps show --format csv.")
     table = readable(rows)
     yield Table(table.title, table.frame, " ".join([table.note, *notes]))
     if texts := [name for name in names[:MAX_METRICS] if f"{name}_mean" not in rows]:
@@ -132,7 +133,7 @@ def _in_common(run: Run, rows: pd.DataFrame) -> list[str]:
     found = []
     for name in run.varying:
         values = rows[name].drop_duplicates().sort_values()
-        if len(values) > 4 and pd.api.types.is_numeric_dtype(values) and values.notna().all():
+        if len(values) > 2 and pd.api.types.is_numeric_dtype(values) and values.notna().all():
             if (values.iloc[0], values.iloc[-1]) != (
                 run.trials[name].min(),
                 run.trials[name].max(),
