@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import pairwise, zip_longest
 from typing import Any
 
 from llvmlite import ir
@@ -79,14 +80,56 @@ def each(stop: Any, step: int = 1) -> Iterator[Any]:
     return iter(range(0, stop, step)) if known(stop) else loop(stop, step=step)
 
 
-def pieces(total: Any, sizes: list[int]) -> Iterator[tuple[Any, int]]:
-    """Cover `total` with pieces (start, size), the largest first. Each size is traced once."""
+def together(stop: Any, step: int = 1) -> Iterator[Any]:
+    """`each`, for independent rounds without branches. Unrolled rounds advance side by side.
+
+    A processor looks only so far ahead, and one long chain of dependent instructions fills its view.
+    """
+    if not known(stop):
+        yield from loop(stop, step=step)
+        return
+    code = builder().block.instructions
+    marks = [len(code)]
+    for i in range(0, stop, step):
+        yield i
+        marks.append(len(code))
+    rounds = [code[start:end] for start, end in pairwise(marks)]
+    code[marks[0] :] = [x for stage in zip_longest(*rounds) for x in stage if x is not None]
+
+
+def pieces(total: Any, largest: int) -> Iterator[tuple[Any, int]]:
+    """Cover `total` with pieces (start, size). At run time, each size is traced once.
+
+    Small pieces are slow, so with at most four, ten is 4 + 3 + 3 and not 4 + 4 + 2.
+    """
+    if known(total):
+        count = -(-total // largest)
+        bounds = [total * n // count for n in range(count + 1)]
+        yield from ((start, stop - start) for start, stop in pairwise(bounds))
+        return
     start: Any = 0
-    for size in sizes:
-        stop = start + (total - start) // size * size
-        for at in range(start, stop, size) if known(stop) else loop(stop, start, size):
+    for size in range(largest, 0, -1):
+        left = (total - start) % size
+        stop = total - left
+        if size == largest > 2:
+            stop -= simd.select((left > 0) & (left <= size // 2) & (stop > 0), size, 0)
+        for at in loop(stop, start, size):
             yield at, size
         start = stop
+
+
+def prefetch(array: Array) -> None:
+    """Start fetching an array's first cache line. It need not exist."""
+    word = ir.IntType(32)
+    kind = ir.FunctionType(ir.VoidType(), [ir.PointerType(), word, word, word])
+    function = cgutils.get_or_insert_function(builder().module, kind, "llvm.prefetch.p0")
+    builder().call(function, [array.data, word(0), word(3), word(1)])  # to read, soon, as data
+
+
+def afresh(array: Array) -> Array:
+    """The same array, disguised. LLVM would keep earlier loads from it, and run out of registers."""
+    kind = ir.FunctionType(array.data.type, [array.data.type])
+    return Array(builder().asm(kind, "", "=r,0", [array.data], True), array.element, array.shape)
 
 
 def subroutine(function: Callable[..., None], *arguments: Any) -> None:
@@ -122,6 +165,7 @@ def subnormals_flushed() -> Iterator[None]:
         cgutils.get_or_insert_function(b.module, kind, f"llvm.x86.sse.{name}mxcsr")
         for name in ("st", "ld")
     )
+    saved.align = 64  # aligns the whole stack frame, so that no spilled vector spans two lines
     b.call(read, [saved])
     b.store(b.or_(b.load(saved), word(0x8040)), changed)  # flush to zero, denormals are zero
     b.call(write, [changed])

@@ -3,12 +3,13 @@
 `drive` holds W u, and `blame` collects the deltas of the steps that used each row.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 from rnn_kernels.simd import fma
-from rnn_kernels.smrnn.flow import Variable, index, loop, when
+from rnn_kernels.smrnn.flow import Variable, index, loop, pieces, when
 from rnn_kernels.smrnn.matrices import Matrix, product
-from rnn_kernels.tracing import Array
+from rnn_kernels.tracing import Array, Value
 
 
 class Frames:
@@ -22,13 +23,13 @@ class Frames:
         return time
 
     def prepare(self, weights: Matrix) -> None:
-        product(self.drive, self.frames, weights, self.length, self.features, weights.stride)
+        product(self.drive, self.frames, weights, (self.length, self.features, weights.stride))
 
     def add_gradient(self, out: Matrix, lag: Any = 0) -> None:
         """Pairs each row of `blame` with the frame `lag` steps before, and clears it."""
         pairs, blame = self.length - lag, self.blame.at(lag)
         with when(index(pairs) > 0):
-            product(out, self.frames.T, blame, self.features, pairs, out.stride, plus=out)
+            product(out, self.frames.T, blame, (self.features, pairs, out.stride), plus=out)
         self.blame.clear(self.length)
 
 
@@ -41,21 +42,23 @@ class Symbols:
     def row(self, time: Any) -> Any:
         return index(self.symbols[time])
 
-    def _encoded(self, table: Matrix, column: Any) -> Any:
-        """Yields each symbol, and twice its entry less the sum of all entries."""
-        total = Variable(table.constant(0))
-        for c in loop(self.count):
-            total.set(total.get() - table[c, column])
-        for c in loop(self.count):
-            yield c, fma(table[c, column], 2, total.get())
+    def _encoded(self, table: Matrix) -> Iterator[tuple[tuple, Value]]:
+        """Each place in the table, with twice its entry less the sum of its column."""
+        for first, width in pieces(table.stride // table.lanes, 2):
+            totals = {k: Variable(table.constant(0)) for k in range(width)}
+            for c in loop(self.count):
+                for k, total in totals.items():
+                    total.set(total.get() + table[c, (first + k) * table.lanes])
+            for c in loop(self.count):
+                for k, total in totals.items():
+                    place = c, (first + k) * table.lanes
+                    yield place, fma(table[place], 2, -total.get())
 
     def prepare(self, weights: Matrix) -> None:
-        for j in weights.columns():
-            for c, x in self._encoded(weights, j):
-                self.drive[c, j] = x
+        for place, x in self._encoded(weights):
+            self.drive[place] = x
 
     def add_gradient(self, out: Matrix) -> None:
-        for j in out.columns():
-            for c, x in self._encoded(self.blame, j):
-                out[c, j] += x
-                self.blame[c, j] = 0
+        for place, x in self._encoded(self.blame):
+            out[place] += x
+            self.blame[place] = 0

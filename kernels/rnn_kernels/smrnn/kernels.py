@@ -9,10 +9,11 @@ from llvmlite import ir
 from rnn_kernels import simd
 from rnn_kernels.jit import jit
 from rnn_kernels.smrnn.bptt import Unrolled
-from rnn_kernels.smrnn.flow import Variable, index, loop, repeat, subnormals_flushed, when
+from rnn_kernels.smrnn.flow import Variable, loop, repeat, subnormals_flushed, when
 from rnn_kernels.smrnn.machine import Machine
 from rnn_kernels.smrnn.matrices import Matrix
 from rnn_kernels.smrnn.memory import Variant
+from rnn_kernels.smrnn.momentum import Momentum
 from rnn_kernels.smrnn.rtrl import Carried
 from rnn_kernels.smrnn.training import Settings
 from rnn_kernels.tracing import Array, Value, convert, traced
@@ -37,32 +38,26 @@ def _train(rule: str, hidden: int, outputs: int, quantum: int, arrays: tuple[Arr
     *data, targets, numbers, integers, curve = arrays
     m = Machine(Variant(rule, hidden, outputs, quantum), *data)
     settings = Settings(*(numbers[i] for i in range(len(Settings._fields))))
-    rate, momentum, clip, decay = (convert(x, targets.element) for x in settings[:4])
-    count, clipped = targets.shape[0], clip < math.inf
+    momentum = Momentum(m, *(convert(x, targets.element) for x in settings[:4]))
+    count, width = targets.shape
     order, seen = (Matrix(integers, 1).at(start).array for start in (1, 1 + count))
-    m.collect_steps_apart(clipped)
     epochs, limit = Variable(0), Variable(curve.shape[0])
     with subnormals_flushed():
         for _ in repeat(lambda: epochs.get() < limit.get()):
             _shuffle(integers, order, count)
             squares = Variable(convert(0, ir.DoubleType()))
             for i in loop(count):
-                sequence, target = (
-                    m.sequence(order[i]),
-                    Matrix(targets, targets.shape[1]).at(order[i]),
+                sequence, target = m.sequence(order[i]), Matrix(targets, width).at(order[i])
+                network: Carried | Unrolled = (
+                    Carried(m, sequence, seen)
+                    if rule == "rtrl"
+                    else Unrolled(m, sequence, settings.previous_tail, settings.previous_input)
                 )
-                if rule == "rtrl":
-                    carried = Carried(m, sequence, seen)
-                    m.output_backward(carried.forward(), target, rate, squares)
-                    carried.backward()
-                else:
-                    unrolled = Unrolled(m, sequence)
-                    m.output_backward(unrolled.forward(), target, rate, squares)
-                    unrolled.backward(index(settings.previous_tail), index(settings.previous_input))
-                with when(clipped):
-                    m.clip(clip * rate)
-                m.update(momentum, decay * rate)
-            curve[epochs.get()] = mse = squares.get() / (count * targets.shape[1])
+                m.output_backward(network.forward(), target, momentum.factor(), squares)
+                network.backward()
+                momentum.update()
+                momentum.settle(regardless=i + 1 == count)
+            curve[epochs.get()] = mse = squares.get() / (count * width)
             epochs.set(epochs.get() + 1)
             with when(~((mse >= settings.stop_mse) & (mse < math.inf))):
                 limit.set(0)
@@ -74,7 +69,7 @@ def _predict(rule: str, hidden: int, outputs: int, quantum: int, arrays: tuple[A
     m = Machine(Variant(rule, hidden, outputs, quantum), *data)
     with subnormals_flushed():
         for n in loop(out.shape[0]):
-            z = m.output(Unrolled(m, m.sequence(n)).forward())
+            z = m.output(Unrolled(m, m.sequence(n)).forward(new_weights=n == 0))
             for k in loop(out.shape[1]):
                 out[n, k] = z.scalar(0, k)
 

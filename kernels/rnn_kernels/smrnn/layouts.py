@@ -6,13 +6,16 @@ once hides latency, and turns a large layer's work into matrix-matrix products.
 A block is one step's values for all the group's segments, indexed by `for i in group.vectors()`.
 """
 
+import itertools
 from collections.abc import Callable, Iterator
+from functools import reduce
+from operator import add
 from typing import Any
 
 from rnn_kernels import simd
 from rnn_kernels.simd import fma, shuffle
-from rnn_kernels.smrnn.flow import Variable, each, loop
-from rnn_kernels.smrnn.matrices import Matrix, fold, product, product_transposed
+from rnn_kernels.smrnn.flow import Variable, afresh, each, loop, together
+from rnn_kernels.smrnn.matrices import Matrix, exchange, fold, product, product_transposed
 from rnn_kernels.tracing import Value
 
 RowOf = Callable[[Any], Any]  # from a segment of the group to a row of a table
@@ -32,22 +35,23 @@ class Stored:
 
 
 class Rows:
-    """A row for each segment, with units along the lanes. Serves any size."""
+    """A row for each segment, with units along the lanes. Serves any size, as a single stack."""
 
-    def __init__(self, weights: Matrix, units: Any, count: Any, scratch: Matrix):
-        self.weights, self.units, self.count, self.scratch = weights, units, count, scratch
+    def __init__(self, weights: Matrix, back: Matrix | None, units: Any, count: Any, room: Matrix):
+        """`back` is the transposed weights, where they are used enough to be worth making."""
+        self.weights, self.back, self.units, self.count = weights, back, units, count
         self.size = count * weights.stride  # of a block
-        self.blocks_taken = 0
+        self.room, self.blocks_taken = room, 0
 
     def vectors(self) -> Iterator[Any]:
-        return each(self.size // self.weights.lanes)
+        return together(self.size // self.weights.lanes)
 
     def stored(self, memory: Matrix, t: Any) -> Stored:
         return Stored(memory.at(0, t * self.size), memory.lanes)
 
     def block(self) -> Any:
         self.blocks_taken += 1
-        return self.stored(self.scratch, self.blocks_taken - 1)
+        return self.stored(self.room, self.blocks_taken - 1)
 
     def gather(self, table: Matrix, row_of: RowOf) -> Any:
         block = self.block()
@@ -63,19 +67,23 @@ class Rows:
             for j in table.columns():
                 row[0, j] = row[0, j] + block.matrix[s, j] if add else block.matrix[s, j]
 
-    def recur(self, state: Any, plus: Any) -> Any:
-        """W state + plus."""
+    def recur(self, states: list, plus: list) -> list:
+        """W state + plus, for each stack."""
         out, w = self.block(), self.weights
-        product(out.matrix, state.matrix, w, self.count, self.units, w.stride, plus.matrix)
-        return out
+        product(out.matrix, states[0].matrix, w, (self.count, self.units, w.stride), plus[0].matrix)
+        return [out]
 
-    def recur_back(self, delta: Any, out: Any) -> None:
-        """out = Wᵀ delta."""
-        product_transposed(out.matrix, delta.matrix, self.weights, self.count, self.units)
+    def recur_back(self, deltas: list, out: list) -> None:
+        """out = Wᵀ delta, for each stack."""
+        error, delta = out[0].matrix, deltas[0].matrix
+        if self.back:
+            product(error, delta, self.back, (self.count, self.units, error.stride))
+        else:
+            product_transposed(error, delta, self.weights, self.count, self.units)
 
-    def add_outer(self, out: Matrix, states: Matrix, deltas: Matrix, steps: Any) -> None:
+    def add_outer(self, out: Matrix, states: Matrix, deltas: Matrix, blocks: Any) -> None:
         """out += the sum of state ⊗ delta over all steps and segments."""
-        product(out, states.T, deltas, self.units, steps * self.count, out.stride, plus=out)
+        product(out, states.T, deltas, (self.units, blocks * self.count, out.stride), plus=out)
 
 
 class Held:
@@ -103,113 +111,99 @@ def _joined(parts: list[Value]) -> Value:
     return parts[0]
 
 
-def _exchange(a: Value, b: Value) -> list[Value]:
-    """Transposes each 2x2 arrangement of pairs, and so undoes itself."""
-    assert a.lanes
-    low = [i + (a.lanes - 2) * (i // 2 % 2) for i in range(a.lanes)]
-    return [shuffle(a, b, low), shuffle(a, b, [i + 2 for i in low])]
+def _spread_row(units: int, receiver: int, sender: int, crossed: bool, back: bool) -> int:
+    """Three rows for each 2x2 block: its diagonal, and its antidiagonal for either direction."""
+    p, q = (sender, receiver) if back else (receiver, sender)
+    return 3 * (p * units // 2 + q) + crossed * (1 + back)
 
 
 def spread(weights: Matrix, units: int, out: Matrix) -> None:
-    """For `Pairs`: the diagonal and the antidiagonal of each 2x2 block, repeated across a row."""
+    """The weights as `Pairs` multiplies by them: two at a time, repeated across a vector."""
     lanes = out.stride
-    for p in range(units // 2):
-        for q in range(units // 2):
-            a, b = (weights.load(2 * q + k, 2 * p, 2) for k in (0, 1))
-            a, b = (shuffle(x, x, [0, 1] * (lanes // 2)) for x in (a, b))
-            blend = [i + lanes * (i % 2) for i in range(lanes)]
-            out[p * units + 2 * q, 0] = shuffle(a, b, blend)
-            out[p * units + 2 * q + 1, 0] = shuffle(b, a, blend)
+    blend = [i + lanes * (i % 2) for i in range(lanes)]
+    for p, q in itertools.product(range(units // 2), repeat=2):
+        a, b = (weights.load(2 * q + k, 2 * p, 2) for k in (0, 1))
+        a, b = (shuffle(x, x, [0, 1] * (lanes // 2)) for x in (a, b))
+        out[_spread_row(units, p, q, False, False), 0] = shuffle(a, b, blend)
+        out[_spread_row(units, p, q, True, False), 0] = crossed = shuffle(b, a, blend)
+        out[_spread_row(units, q, p, True, True), 0] = _swapped(crossed)
 
 
 class Pairs:
     """For small layers: a vector holds two units of several segments, so that no lane is padding.
 
-    Ten units of four segments fill five 8-lane registers, where rows would take eight. `stacks`
-    such sets of registers step side by side.
+    Ten units of four segments fill five 8-lane registers, where rows would take eight.
     """
 
-    def __init__(self, spread_weights: Matrix, units: int, lanes: int, stacks: int):
-        self.weights, self.units, self.lanes, self.stacks = spread_weights, units, lanes, stacks
-        self.pairs, self.count = units // 2, stacks * lanes // 2
+    def __init__(self, spread_weights: Matrix, units: int, lanes: int):
+        self.weights, self.units, self.lanes = spread_weights, units, lanes
+        self.pairs, self.count = range(units // 2), lanes // 2
         self.size = self.count * units
         self.zero = spread_weights.constant(-0.0, lanes)
 
     def vectors(self) -> Iterator[Any]:
-        return each(self.stacks * self.pairs)
+        return together(len(self.pairs))
 
     def stored(self, memory: Matrix, t: Any) -> Stored:
         return Stored(memory.at(0, t * self.size), self.lanes)
 
     def block(self) -> Any:
-        return Held([self.zero] * (self.stacks * self.pairs))
-
-    def _rows(self, table: Matrix, row_of: RowOf, stack: int) -> list[Matrix]:
-        return [table.at(row_of(stack * self.lanes // 2 + s)) for s in range(self.lanes // 2)]
+        return Held([self.zero for _ in self.pairs])
 
     def gather(self, table: Matrix, row_of: RowOf) -> Any:
-        values = []
-        for stack in range(self.stacks):
-            rows, pairs = self._rows(table, row_of, stack), []
-            for j in range(0, self.units, 4):
-                fours = [row.load(0, j, 4) for row in rows]
-                pairs += _exchange(_joined(fours[::2]), _joined(fours[1::2]))
-            values += pairs[: self.pairs]
-        return Held(values)
+        rows, pairs = [table.at(row_of(s)) for s in range(self.count)], []
+        for j in range(0, self.units, 4):
+            fours = [row.load(0, j, 4) for row in rows]
+            pairs += exchange(_joined(fours[::2]), _joined(fours[1::2]), 2)
+        return Held(pairs[: len(self.pairs)])
 
     def scatter(self, block: Any, table: Matrix, row_of: RowOf, add: bool) -> None:
-        for stack in range(self.stacks):
-            rows = self._rows(table, row_of, stack)
-            pairs = [block[stack * self.pairs + p] for p in range(self.pairs)] + [self.zero]
-            for j in range(0, self.units, 4):
-                halves = _exchange(*pairs[j // 2 : j // 2 + 2])
-                for s, row in enumerate(rows):
-                    x = shuffle(halves[s % 2], halves[s % 2], range(s // 2 * 4, s // 2 * 4 + 4))
-                    row[0, j] = row.load(0, j, 4) + x if add else x
+        rows = [table.at(row_of(s)) for s in range(self.count)]
+        for first in self.pairs[::4]:
+            pairs = [block[p] for p in self.pairs[first : first + 4]]
+            pairs += [self.zero] * (len(pairs) == 3)
+            whole = _joined(pairs)
+            for s, row in enumerate(rows):
+                lanes = [p * self.lanes + 2 * s + k for p in range(len(pairs)) for k in (0, 1)]
+                x = shuffle(whole, whole, lanes)
+                row[0, 2 * first] = row.load(0, 2 * first, len(lanes)) + x if add else x
 
-    def _weight(self, receiver: int, sender: int, crossed: int) -> Value:
-        return self.weights.load(receiver * self.units + 2 * sender + crossed, 0, self.lanes)
+    def _times(self, blocks: list, plus: list, back: bool) -> list[list[Value]]:
+        """Stacks share each load of a weight. One alone keeps twice the sums, to hide latency."""
+        weights = Matrix(afresh(self.weights.array), self.weights.stride)
+        ways = 2 // len(blocks)
+        sums = [[start, [self.zero for _ in self.pairs]][:ways] for start in plus]
+        for q in self.pairs:
+            for crossed in (False, True):
+                sent = [_swapped(block[q]) if crossed else block[q] for block in blocks]
+                for p in self.pairs:
+                    w = weights.load(_spread_row(self.units, p, q, crossed, back), 0, self.lanes)
+                    for x, stack in zip(sent, sums, strict=True):
+                        stack[crossed % ways][p] = fma(w, x, stack[crossed % ways][p])
+        return [[reduce(add, parts) for parts in zip(*stack, strict=True)] for stack in sums]
 
-    def recur(self, state: Any, plus: Any) -> Any:
-        values = []
-        for base in range(0, self.stacks * self.pairs, self.pairs):
-            straight = [plus[base + p] for p in range(self.pairs)]
-            crossed = [self.zero] * self.pairs
-            for q in range(self.pairs):
-                x, other = state[base + q], _swapped(state[base + q])
-                for p in range(self.pairs):
-                    straight[p] = fma(self._weight(p, q, 0), x, straight[p])
-                    crossed[p] = fma(self._weight(p, q, 1), other, crossed[p])
-            values += [a + b for a, b in zip(straight, crossed, strict=True)]
-        return Held(values)
+    def recur(self, states: list, plus: list) -> list:
+        plus = [[block[p] for p in self.pairs] for block in plus]
+        return [Held(values) for values in self._times(states, plus, back=False)]
 
-    def recur_back(self, delta: Any, out: Any) -> None:
-        for base in range(0, self.stacks * self.pairs, self.pairs):
-            straight, crossed = [self.zero] * self.pairs, [self.zero] * self.pairs
-            for p in range(self.pairs):
-                x = delta[base + p]
-                for q in range(self.pairs):
-                    straight[q] = fma(self._weight(p, q, 0), x, straight[q])
-                    crossed[q] = fma(self._weight(p, q, 1), x, crossed[q])
-            for q in range(self.pairs):
-                out[base + q] = straight[q] + _swapped(crossed[q])
+    def recur_back(self, deltas: list, out: list) -> None:
+        zeros = [[self.zero for _ in self.pairs] for _ in deltas]
+        for block, values in zip(out, self._times(deltas, zeros, back=True), strict=True):
+            for p, x in enumerate(values):
+                block[p] = x
 
-    def add_outer(self, out: Matrix, states: Matrix, deltas: Matrix, steps: Any) -> None:
-        one_stack = Pairs(self.weights, self.units, self.lanes, 1)
-        together = (
-            2 if 2 * self.pairs + 3 <= simd.REGISTERS else 1
-        )  # senders that fit the registers
-        for first in range(0, self.units, together):
-            senders = range(first, first + together)
-            sums = {j: one_stack.block() for j in senders}
-            for t in loop(steps * self.stacks):
-                state, delta = one_stack.stored(states, t), one_stack.stored(deltas, t)
-                for j in senders:
-                    x = state[j // 2]
-                    x = shuffle(x, x, [i - i % 2 + j % 2 for i in range(self.lanes)])
-                    for p in range(self.pairs):
-                        sums[j][p] = fma(x, delta[p], sums[j][p])
-            for j in senders:
-                for n, x in enumerate(fold([sums[j][p] for p in range(self.pairs)], keep=2)):
+    def add_outer(self, out: Matrix, states: Matrix, deltas: Matrix, blocks: Any) -> None:
+        """Takes as many senders at a time as have room for their sums in the registers."""
+        fitting = 2 if self.units + 3 <= simd.REGISTERS else 1
+        for first in range(0, self.units, fitting):
+            sums = {j: self.block() for j in range(first, first + fitting)}
+            for t in loop(blocks):
+                x, delta = self.stored(states, t)[first // 2], self.stored(deltas, t)
+                sent = {j: shuffle(x, x, [i & ~1 | j % 2 for i in range(self.lanes)]) for j in sums}
+                for p in self.pairs:
+                    for j in sums:
+                        sums[j][p] = fma(sent[j], delta[p], sums[j][p])
+            for j in sums:
+                for n, x in enumerate(fold([sums[j][p] for p in self.pairs], keep=2)):
                     assert x.lanes
                     out[j, n * x.lanes] = out.load(j, n * x.lanes, x.lanes) + x

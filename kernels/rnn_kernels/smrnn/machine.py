@@ -1,12 +1,12 @@
 """A kernel's view of its memory, and the parts of the network that all algorithms share."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from rnn_kernels.elementary import sigmoid
-from rnn_kernels.simd import fma, reduce_sum, select, sqrt
+from rnn_kernels.simd import fma
 from rnn_kernels.smrnn import memory
-from rnn_kernels.smrnn.flow import Variable, index, loop, when
+from rnn_kernels.smrnn.flow import Variable, loop, together
 from rnn_kernels.smrnn.inputs import Frames, Symbols
 from rnn_kernels.smrnn.matrices import Matrix, product, product_transposed
 from rnn_kernels.smrnn.network import Units
@@ -25,7 +25,7 @@ class Sequence(NamedTuple):
 
 
 class Machine:
-    """`step` is where the gradient, times minus the learning rate, is added."""
+    """`step` is where the gradient, times a factor, is added."""
 
     def __init__(self, variant: memory.Variant, arena: Array, sizes: Array, *data: Array):
         self.variant, self.arena = variant, arena
@@ -35,8 +35,8 @@ class Machine:
         self.units = memory.padded(variant, units)
         self.places, self.size = memory.parameters(variant, units)
         self.weights = self.matrices(self.places, 0)
-        self.velocity = self.step = self.matrices(self.places, self.size)
-        extent = memory.Extent(*(sizes[i] for i in range(4, 8)))
+        self.step: dict[str, Matrix] = {}
+        extent = memory.Extent(*(sizes[i] for i in range(4, 7)))
         copies = 1 if variant.rule == "predict" else 3
         self.work = self.matrices(memory.workspace(variant, units, extent)[0], copies * self.size)
 
@@ -61,58 +61,25 @@ class Machine:
 
     def initial_state(self, level: str) -> Matrix:
         state, activation = self.work[f"{level}.start"], self.weights[f"a_{level}"]
-        for j in state.columns():
+        for j in together(state.stride, state.lanes):
             state[0, j] = sigmoid(activation[0, j])
         return state
 
     def output(self, y: Matrix) -> Matrix:
         """Eq. 3."""
         z = self.work["z"]
-        product(z, y, self.weights["zy"], 1, self.units.y, z.stride)
+        product(z, y, self.weights["zy"], (1, self.units.y, z.stride))
         for j in z.columns():
             z[0, j] = sigmoid(z[0, j])
         return z
 
-    def output_backward(self, y: Matrix, target: Matrix, rate: Value, squares: Variable) -> None:
+    def output_backward(self, y: Matrix, target: Matrix, factor: Value, squares: Variable) -> None:
         """Leaves the error of y in row 1 of "y.error", and adds the squared error to `squares`."""
         z = self.output(y)
         delta, out = z.at(1), self.step["zy"]
         for k in loop(self.true_units.z):
             error = z.scalar(0, k) - target.scalar(0, k)  # eq. 5
             squares.set(squares.get() + error * error)
-            delta[0, k] = slope(z.scalar(0, k)) * -rate * error  # eq. 6
+            delta[0, k] = slope(z.scalar(0, k)) * factor * error  # eq. 6
         product_transposed(self.work["y.error"].at(1), delta, self.weights["zy"], 1, self.units.y)
-        product(out, y.T, delta, self.units.y, 1, out.stride, plus=out)  # eq. 11
-
-    def parameters(self) -> Iterator[tuple[int, Value]]:
-        """Every vector of parameters. Those from padding units are left out, and so stay zero."""
-        u, x, y, _ = self.true_units
-        senders = {"xx": x, "yx": x, "yy": y, "zy": y, "a_x": 1, "a_y": 1, "xu": u}
-        for name, rows in senders.items():
-            for row in loop(rows):
-                for j in self.weights[name].columns():
-                    yield name, (row, j)
-
-    def collect_steps_apart(self, clipped: Value) -> None:
-        """A step is added straight to the velocity, unless its norm must be known first."""
-        self.step = self.matrices(self.places, select(clipped, index(2), 1) * self.size)
-
-    def clip(self, limit: Value) -> None:
-        squares = Variable(self.work["z"].constant(0))
-        for name, at in self.parameters():
-            squares.set(fma(self.step[name][at], self.step[name][at], squares.get()))
-        norm = sqrt(reduce_sum(squares.get()))
-        scale = select(norm > limit, limit / norm, 1)
-        for name, at in self.parameters():
-            self.velocity[name][at] += scale * self.step[name][at]
-            self.step[name][at] = 0
-
-    def update(self, momentum: Value, decay: Value) -> None:
-        """Eq. 22. The velocity is left multiplied by the momentum, ready for the next step."""
-        with when(decay != 0):
-            for name, at in self.parameters():
-                self.velocity[name][at] -= decay * self.weights[name][at]
-        for name, at in self.parameters():
-            velocity = self.velocity[name][at]
-            self.weights[name][at] += velocity
-            self.velocity[name][at] = momentum * velocity
+        product(out, y.T, delta, (self.units.y, 1, out.stride), plus=out)  # eq. 11

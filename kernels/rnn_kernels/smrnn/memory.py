@@ -29,7 +29,6 @@ class Variant(NamedTuple):
 class Extent(NamedTuple):
     """The most that any one sequence needs."""
 
-    steps: Any  # in a segment
     segments: Any
     states: Any  # rows of symbol-level history
     frames: Any  # rows of input, or 0 for symbols
@@ -46,7 +45,8 @@ def round_up(size: Any, multiple: int) -> Any:
 
 def choose(rule: str, units: Units, quantum: int) -> Variant:
     fitting = [size for size in SMALL_SIZES if size >= max(units.x, units.y)]
-    if not fitting or units.z > SLACK:
+    # eRTRL's cost goes with the fourth power of the size, so it can afford no padding.
+    if not fitting or units.z > SLACK or (rule == "rtrl" and not units.x == units.y == 10):
         return Variant(rule, 0, 0, quantum)
     return Variant(rule, fitting[0], round_up(units.z, quantum), quantum)
 
@@ -84,7 +84,7 @@ def _sensitivity_columns(units: Units) -> tuple[Any, Any]:
 def workspace(variant: Variant, units: Units, extent: Extent) -> tuple[dict[str, Place], Any]:
     """Everything besides the parameters. Fixed sizes come first, and so have fixed addresses."""
     u, x, y, z = units = padded(variant, units)
-    steps, segments, states, frames = extent
+    segments, states, frames = extent
     shapes = {"z": (2, z), "x.start": (2, x), "y.start": (2, y), "y.error": (2, y)}
     shapes |= {"y.scratch": (4, y), "x.scratch": (4 * GROUP, x), "spread": (variant.hidden**2, 8)}
     shapes |= {"x.drive": (u + frames, x), "x.blame": (u + frames, x)}
@@ -93,6 +93,7 @@ def workspace(variant: Variant, units: Units, extent: Extent) -> tuple[dict[str,
         shapes |= {"x.jacobian": (x, x), "y.jacobian": (x + y, y), "tail": (y, columns_x)}
         shapes |= {"x.sensitivity": (2 * x, columns_x), "y.sensitivity": (2 * y + 1, columns_y)}
         return _pack(variant.quantum, shapes)
+    shapes |= {"transposed": (0 if variant.rule == "predict" else round_up(x, variant.quantum), x)}
     copies = 3 if variant.rule == "split" else 1  # the two slopes are kept beside the states
     shapes |= {"y.drive": (segments, y), "y.blame": (segments, y), "y.delta": (segments, y)}
     shapes |= {"x.tail": (segments + 1, x), "x.error": (segments + 1, x), "y.tail": (2, y)}
@@ -125,7 +126,7 @@ def rule_of(algorithm: str | Departures) -> str:
 def ertrl_bytes(inputs: int, hidden_x: int, hidden_y: int, dtype: DTypeLike = np.float32) -> int:
     """The working memory of `ertrl`, nearly all sensitivities. The sequence's length plays no part."""
     units = Units(inputs, hidden_x, hidden_y, 1)
-    size = workspace(choose("rtrl", units, SLACK), units, Extent(0, 0, 0, 0))[1]
+    size = workspace(choose("rtrl", units, SLACK), units, Extent(0, 0, 0))[1]
     return size * float_type(dtype).itemsize
 
 
@@ -141,4 +142,4 @@ def check_size(
     """Raise ValueError if training would need more than `MEMORY_LIMIT` even on short sequences."""
     units = Units(inputs, hidden_x, hidden_y, outputs)
     variant = choose(rule_of(algorithm), units, SLACK)
-    plan(variant, units, Extent(0, 0, 0, 0), float_type(dtype).itemsize)
+    plan(variant, units, Extent(0, 0, 0), float_type(dtype).itemsize)

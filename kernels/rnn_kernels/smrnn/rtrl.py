@@ -79,14 +79,14 @@ class Level:
     def step(self, drive: Matrix, columns: Any) -> None:
         """Eq. 1 or 2, and S = diag(f') (W S + direct), less the input weights' direct part."""
         n, w = self.units, self.weights
-        product(self.activation, self.state, w, 1, n, w.stride, plus=drive)
+        product(self.activation, self.state, w, (1, n, w.stride), plus=drive)
         for j in w.columns():
             self.previous[0, j] = self.state[0, j]
             self.state[0, j] = state = sigmoid(self.activation[0, j])
             self.slope[0, j] = slope(state)
         before = self.sensitivity
         self.half.set(n - self.half.get())
-        product(self.sensitivity, self.scaled(w, n), before, n, n, self.active.get())
+        product(self.sensitivity, self.scaled(w, n), before, (n, n, self.active.get()))
         self.widen(columns)
         self.add_senders(n, self.previous, n)
 
@@ -128,7 +128,7 @@ class Carried:
     def _frame(self, t: Value) -> None:
         x, features, drive = self.x, self.m.units.u, self.inputs.drive
         frame = self.sequence.values.at(t)
-        product(drive, frame, self.m.weights["xu"], 1, features, drive.stride)
+        product(drive, frame, self.m.weights["xu"], (1, features, drive.stride))
         x.step(drive, x.input_block(features))
         x.add_senders(x.input_block(0), frame, features)
 
@@ -146,12 +146,12 @@ class Carried:
 
     def _tail(self) -> None:
         m, x, y, drive = self.m, self.x, self.y, self.m.work["y.start"].at(1)
-        product(drive, x.state, m.weights["yx"], 1, x.units, drive.stride)
+        product(drive, x.state, m.weights["yx"], (1, x.units, drive.stride))
         y.step(drive, self.below + x.input_block(m.units.u))
         y.add_senders(y.input_block(0), x.state, x.units)
         through = m.work["tail"]
         jacobian = y.scaled(m.weights["yx"], x.units)
-        product(through, jacobian, x.sensitivity, y.units, x.units, x.active.get())
+        product(through, jacobian, x.sensitivity, (y.units, x.units, x.active.get()))
         out = y.sensitivity.at(0, self.below)
         for i in loop(y.units):
             _add(out.at(i), through.at(i), x.input_block(0))
@@ -164,7 +164,7 @@ class Carried:
         """The gradient is the error of y times its sensitivities. Nothing goes back in time."""
         m, x, y = self.m, self.x, self.y
         gradient = y.memory.at(2 * y.units)
-        product(gradient, m.work["y.error"].at(1), y.sensitivity, 1, y.units, y.active.get())
+        product(gradient, m.work["y.error"].at(1), y.sensitivity, (1, y.units, y.active.get()))
         column = 0
         for out, senders, receivers in [
             (m.step["a_y"], 1, y.units),

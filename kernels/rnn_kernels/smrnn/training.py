@@ -60,7 +60,8 @@ class _Job:
         )
         unaligned = np.zeros(total + memory.SLACK, self.dtype)
         self.memory = unaligned[-unaligned.ctypes.data % 64 // self.dtype.itemsize :]
-        for name, view in self.views().items():
+        self.weights = self.views()
+        for name, view in self.weights.items():
             view[...] = weights[name]
         sizes = np.array([*self.units, *extent], np.int64)
         self.arguments = self.memory, sizes, values, sequences.starts, sequences.first
@@ -107,11 +108,11 @@ class _Job:
 def _extent(sequences: Sequences, rule: str) -> memory.Extent:
     steps, segments = sequences.longest_segment, sequences.most_segments
     if rule == "rtrl":
-        return memory.Extent(0, 0, 0, 0)
+        return memory.Extent(0, 0, 0)
     # Segments that step together all take as many steps as the longest, and there may be idle lanes.
     lanes, length = memory.round_up(segments, 8), sequences.longest_sequence
     states = min(lanes * steps, memory.GROUP * length) + lanes
-    return memory.Extent(steps, segments, states, 0 if sequences.symbolic else length + steps)
+    return memory.Extent(segments, states, 0 if sequences.symbolic else length + steps)
 
 
 def train(
@@ -147,7 +148,7 @@ def train(
     _, *shifts = departures_of(algorithm)
     settings = Settings(learning_rate, momentum, clip or math.inf, weight_decay, stop_mse, *shifts)
     curve = job.train(targets, settings, int(max_epochs), int(seed) % 2**63)
-    trained = {name: view.copy() for name, view in job.views().items()}
+    trained = {name: view.copy() for name, view in job.weights.items()}
     if not job.finite() or not np.isfinite(curve[-1:]).all():
         return Training(trained, "diverged", curve)
     return Training(trained, "converged" if (curve[-1:] < stop_mse).any() else "exhausted", curve)
