@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from common import Row, cpu_seconds, one_core, print_table, process_seconds
 
+from common import Row, cpu_seconds, one_core, print_table, process_seconds
 from rnn_kernels import simd, smrnn
 from rnn_kernels.jit import jit
 
@@ -66,6 +66,7 @@ def ours(shape: Shape, algorithm: str = "ebptt") -> float:
 def best_jax(shape: Shape) -> float:
     """The best of a few forms. Small networks train 100 at a time, which suits JAX."""
     import jax
+
     from smrnn_peers import jax_epoch
 
     weights, inputs, targets = shape.problem(3e5 if shape.units < 100 else 1e8)

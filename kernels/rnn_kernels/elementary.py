@@ -42,7 +42,7 @@ def _power_of_two(x: Value, scale: float) -> tuple[Value, Value]:
 def _economised(series: tuple[float, ...], low: float, high: float, degree: int) -> list[float]:
     """A long power series, shortened so that its error is spread evenly over [low, high]."""
     short = Polynomial(series).convert(kind=Chebyshev, domain=[low, high]).cutdeg(degree)
-    return short.convert(kind=Polynomial).coef.tolist()
+    return list(short.convert(kind=Polynomial).coef)
 
 
 def _horner(x: Value, coefficients: list[float]) -> Value:

@@ -8,11 +8,13 @@ import fcntl
 import hashlib
 import pickle
 import re
+import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 from numba import __version__ as numba_version
 from numba import njit
@@ -21,6 +23,8 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
+
+from rnn_kernels import IMPORTED_AT
 
 PACKAGE = Path(__file__).parent
 _IMPORT = re.compile(r"^\s*(?:from|import) (?:rnn_kernels|\.\.).*$", re.MULTILINE)
@@ -41,10 +45,13 @@ def jit(function: Callable | None = None, *, inline: bool = False, **options: An
     if inline:
         return njit(function, forceinline=True, no_cpython_wrapper=True, **options)
     options |= {"nopython": True, "nogil": True}
-    try:
-        return _CachedKernel(function, options)
-    except RuntimeError:  # no folder can be written, not even the user's own cache
-        return CPUDispatcher(function, targetoptions=options)
+    with suppress(RuntimeError):  # no folder can be written, not even the user's own cache
+        kernel = _CachedKernel(function, options)
+        if not any(
+            IMPORTED_AT < path.stat().st_mtime <= time.time() for path in kernel._cache.files
+        ):
+            return kernel
+    return CPUDispatcher(function, targetoptions=options)
 
 
 def _digest(value: object) -> str:
@@ -52,8 +59,8 @@ def _digest(value: object) -> str:
 
 
 @cache
-def _source_digest(file: Path) -> str:
-    """Covers the file, the shared modules, its subpackage and the subpackages that those import."""
+def _sources(file: Path) -> tuple[list[Path], str]:
+    """The file, the shared modules, its subpackage and those they import; and a digest of all."""
     subpackages = {path.parent.name for path in PACKAGE.glob("*/__init__.py")}
     texts: dict[Path, str] = {}
     pending = [file, *PACKAGE.glob("*.py")]
@@ -65,7 +72,7 @@ def _source_digest(file: Path) -> str:
                 names.add(path.relative_to(PACKAGE).parts[0])
             for name in names & subpackages:
                 pending += (PACKAGE / name).rglob("*.py")
-    return _digest((numba_version, sorted(texts.values())))
+    return list(texts), _digest((numba_version, sorted(texts.values())))
 
 
 class _Cache(NullCache):
@@ -75,7 +82,7 @@ class _Cache(NullCache):
         self.format = CompileResultCacheImpl(function)  # picks a folder that can be written
         self.folder = Path(self.format.locator.get_cache_path())
         self.name = re.sub(r"-\d+\.py", ".py", self.format.filename_base)  # less the line number
-        self.source = _source_digest(Path(function.__code__.co_filename))
+        self.files, self.source = _sources(Path(function.__code__.co_filename))
         self.line = function.__code__.co_firstlineno
 
     def path(self, signature: Any, codegen: Any) -> Path:
@@ -99,8 +106,9 @@ class _Cache(NullCache):
             for other in self.folder.glob(f"{self.name}.*"):
                 if self.source not in other.name:
                     other.unlink(missing_ok=True)
-            path.with_suffix(".part").write_bytes(dumps((signature, self.format.reduce(result))))
-            path.with_suffix(".part").replace(path)
+            part = path.with_suffix(f".{uuid4().hex}")
+            part.write_bytes(dumps((signature, self.format.reduce(result))))
+            part.replace(path)
 
 
 class _CachedKernel(CPUDispatcher):
@@ -110,9 +118,9 @@ class _CachedKernel(CPUDispatcher):
 
     def compile(self, signature: Any) -> Any:
         """One process compiles; the others wait, as part of their compile time, and then load."""
-        with global_compiler_lock:
-            self._cache.folder.mkdir(parents=True, exist_ok=True)
-            path = self._cache.path(signature, self.targetctx.codegen())
-            with path.with_suffix(".lock").open("w") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
-                return super().compile(signature)
+        with global_compiler_lock, ExitStack() as stack:
+            path = self._cache.path(signature, self.targetctx.codegen()).with_suffix(".lock")
+            with suppress(OSError):  # without the lock, the worst is to compile twice
+                path.parent.mkdir(parents=True, exist_ok=True)
+                fcntl.flock(stack.enter_context(path.open("w")), fcntl.LOCK_EX)
+            return super().compile(signature)

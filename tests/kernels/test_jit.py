@@ -25,7 +25,6 @@ def package(tmp_path):
     """`first` calls into its own subpackage, and `second` into a third."""
     root = tmp_path / "rnn_kernels"
     for name, text in {
-        "__init__.py": "",
         "first/__init__.py": CALLER.format("first.callee"),
         "first/callee.py": CALLEE.format(1),
         "second/__init__.py": CALLER.format("third"),
@@ -33,13 +32,14 @@ def package(tmp_path):
     }.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(text)
-    shutil.copy(Path(rnn_kernels.__file__).with_name("jit.py"), root)
+    for name in ("__init__.py", "jit.py"):
+        shutil.copy(Path(rnn_kernels.__file__).with_name(name), root)
     return root
 
 
-def start(package, **environment):
+def start(package, first="", **environment):
     environment = {k: v for k, v in os.environ.items() if k != "NUMBA_CACHE_DIR"} | environment
-    command = [sys.executable, "-B", "-c", RUN]
+    command = [sys.executable, "-B", "-c", first + RUN]
     return subprocess.Popen(command, cwd=package.parent, env=environment, stdout=subprocess.PIPE)
 
 
@@ -67,3 +67,9 @@ def test_an_install_that_cannot_be_written(package, tmp_path):
     first.write_bytes(first.read_bytes()[:100])  # as after a power cut
     assert report(start(package, XDG_CACHE_HOME=str(tmp_path / "user"))) == [1, 2, 1, 0]
     assert report(start(package, XDG_CACHE_HOME=str(package / "jit.py"))) == [1, 2, 1, 1]
+
+
+def test_code_imported_before_an_edit_is_not_cached_as_the_new_source(package):
+    edit = f"open(rnn_kernels.third.__file__, 'w').write({CALLEE.format(5)!r})"
+    assert report(start(package, f"import rnn_kernels.third; {edit}"))[1] == 2
+    assert report(start(package))[1] == 5

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import smrnn_oracle as oracle
 
+import smrnn_oracle as oracle
 from rnn_kernels import simd, smrnn
 from rnn_kernels.smrnn import Departures, Sequences
 
@@ -279,7 +279,9 @@ def test_sixty_sizes_share_four_kernels():
 
 
 def test_checks_do_not_import_numba():
-    code = "import sys, rnn_kernels.smrnn as s; s.check_size(1, 1, 1, 1); print('numba' in sys.modules)"
+    code = (
+        "import sys, rnn_kernels.smrnn as s; s.check_size(1,1,1,1); print('numba' in sys.modules)"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 

@@ -195,8 +195,8 @@ class Unrolled:
     ):
         self.m, self.segments = m, sequence.segments
         self.previous_tail, self.previous_input = index(previous_tail), index(previous_input)
-        tails = m.work["x.tail"].at(1)
-        tails = Frames(tails, self.segments, m.units.x, m.work["y.drive"], m.work["y.blame"])
+        tables = m.work["y.drive"], m.work["y.blame"]
+        tails = Frames(m.work["x.tail"].at(1), self.segments, m.units.x, *tables)
         self.x = Level(m, "x", sequence, m.inputs(sequence))
         self.y = Level(m, "y", Sequence(1, lambda n: index(n * self.segments)), tails)
 

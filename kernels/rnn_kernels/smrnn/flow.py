@@ -83,7 +83,7 @@ def each(stop: Any, step: int = 1) -> Iterator[Any]:
 def together(stop: Any, step: int = 1) -> Iterator[Any]:
     """`each`, for independent rounds without branches. Unrolled rounds advance side by side.
 
-    A processor looks only so far ahead, and one long chain of dependent instructions fills its view.
+    A processor looks only so far ahead, and one long chain of dependent work fills its view.
     """
     if not known(stop):
         yield from loop(stop, step=step)
@@ -127,7 +127,7 @@ def prefetch(array: Array) -> None:
 
 
 def afresh(array: Array) -> Array:
-    """The same array, disguised. LLVM would keep earlier loads from it, and run out of registers."""
+    """The same array, disguised, or LLVM would keep earlier loads and run out of registers."""
     kind = ir.FunctionType(array.data.type, [array.data.type])
     return Array(builder().asm(kind, "", "=r,0", [array.data], True), array.element, array.shape)
 

@@ -203,6 +203,6 @@ def product_transposed(out: Matrix, a: Matrix, b: Matrix, rows: Any, senders: An
             for j in range(0, senders, out.lanes):
                 _dot_tile(out.at(i, j), a.at(i), b.at(j), min(senders - j, out.lanes))
         return
-    for j in loop(senders, step=out.lanes):  # outermost, so that a large `b` is read only once
+    for first in loop(senders, step=out.lanes):  # outermost, so that a large `b` is read once
         for i in each(rows):
-            _dot_tile(out.at(i, j), a.at(i), b.at(j), out.lanes)
+            _dot_tile(out.at(i, first), a.at(i), b.at(first), out.lanes)

@@ -109,6 +109,7 @@ def plan(variant: Variant, units: Units, extent: Extent, itemsize: int) -> tuple
     total = copies * size + workspace(variant, units, extent)[1] + SLACK
     if total * itemsize > MEMORY_LIMIT:
         advice = "; ebptt gives the same gradient in far less" if variant.rule == "rtrl" else ""
+        advice += f" (for sequences of {extent.segments:,} segments)" if extent.segments else ""
         raise ValueError(
             f"a network with {units.u} inputs and layers of {units.x} and {units.y} units needs "
             f"{total * itemsize / 2**30:,.1f} GiB to {'run' if copies == 1 else 'train'}, "
@@ -124,7 +125,7 @@ def rule_of(algorithm: str | Departures) -> str:
 
 
 def ertrl_bytes(inputs: int, hidden_x: int, hidden_y: int, dtype: DTypeLike = np.float32) -> int:
-    """The working memory of `ertrl`, nearly all sensitivities. The sequence's length plays no part."""
+    """The working memory of `ertrl`, nearly all sensitivities, for sequences of any length."""
     units = Units(inputs, hidden_x, hidden_y, 1)
     size = workspace(choose("rtrl", units, SLACK), units, Extent(0, 0, 0))[1]
     return size * float_type(dtype).itemsize

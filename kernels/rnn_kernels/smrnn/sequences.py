@@ -67,7 +67,7 @@ def _joined(values: Any, lengths: Any) -> tuple[np.ndarray, np.ndarray]:
         if any(part.ndim == 0 or part.shape[1:] != parts[0].shape[1:] for part in parts):
             raise ValueError("sequences must be all symbols, or all frames of one width")
         lengths = np.array([len(part) for part in parts])
-        values = np.concatenate(parts or [[]])
+        values = np.concatenate(parts or [np.empty(0)])
     if not lengths.size:
         raise ValueError("there are no sequences")
     if lengths.ndim != 1 or lengths.dtype.kind not in "iu":

@@ -28,13 +28,15 @@ class Training(NamedTuple):
 
 
 class Settings(NamedTuple):
-    learning_rate: float
-    momentum: float
-    clip: float = math.inf
-    weight_decay: float = 0.0
-    stop_mse: float = 0.0
-    previous_tail: float = 0.0
-    previous_input: float = 0.0
+    """Numbers here, and run-time values inside the kernel."""
+
+    learning_rate: Any
+    momentum: Any
+    clip: Any
+    weight_decay: Any
+    stop_mse: Any
+    previous_tail: Any
+    previous_input: Any
 
 
 class _Job:
@@ -65,6 +67,8 @@ class _Job:
             view[...] = weights[name]
         sizes = np.array([*self.units, *extent], np.int64)
         self.arguments = self.memory, sizes, values, sequences.starts, sequences.first
+        per_symbol = total * self.units.x // 8 if rule == "rtrl" else self.size
+        self.work = len(values) * per_symbol  # in an epoch
         self.kernel = kernels.kernel(*variant)
 
     def views(self, copy: int = 0) -> Weights:
@@ -93,10 +97,9 @@ class _Job:
         # The shuffle's state, the order, and room for eRTRL to list the symbols that it has seen.
         integers = np.arange(-1, self.count + 2 * self.units.u)
         integers[0] = seed
-        work = len(self.arguments[2]) * self.size + len(self.memory) * self.count
         curves, numbers = [np.empty(0)], np.array(settings, np.float64)
         while max_epochs:
-            curve = np.full(min(max_epochs, 1 + WORK_PER_CALL // work, 1000), -1.0)
+            curve = np.full(min(max_epochs, 1 + WORK_PER_CALL // self.work, 1000), -1.0)
             self.kernel(*self.arguments, targets, numbers, integers, curve)
             curves.append(curve[curve != -1])
             max_epochs -= len(curve)
@@ -109,7 +112,7 @@ def _extent(sequences: Sequences, rule: str) -> memory.Extent:
     steps, segments = sequences.longest_segment, sequences.most_segments
     if rule == "rtrl":
         return memory.Extent(0, 0, 0)
-    # Segments that step together all take as many steps as the longest, and there may be idle lanes.
+    # Segments that step together all take as many steps as the longest, and some lanes are idle.
     lanes, length = memory.round_up(segments, 8), sequences.longest_sequence
     states = min(lanes * steps, memory.GROUP * length) + lanes
     return memory.Extent(segments, states, 0 if sequences.symbolic else length + steps)
