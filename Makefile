@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 UNSHARE = unshare --net --mount --pid --fork --kill-child --mount-proc
 SANDBOX = $(shell $(UNSHARE) true 2>/dev/null && echo "$(UNSHARE) sh -c '\"\$$@\"; exit \$$?' -")
 
-.PHONY: install table1 test test-cluster lint bench
+.PHONY: install table1 test test-cluster test-install lint bench
 
 install: $(VENV)/.installed
 
@@ -22,6 +22,9 @@ test: install
 
 test-cluster: install
 	$(SANDBOX) $(BIN)/pytest -m cluster
+
+test-install: install
+	$(BIN)/pytest -m install
 
 lint: install
 	$(BIN)/ruff check .

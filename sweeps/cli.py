@@ -1,5 +1,6 @@
 """The command line. Commands import what they need, so that `--help` is quick."""
 
+import os
 import shlex
 import sys
 from collections.abc import Iterator
@@ -210,5 +211,6 @@ def plain_exit() -> Iterator[None]:
 
 
 def main() -> None:
+    os.environ.setdefault("RAY_COLOR_PREFIX", "0")  # no escape codes before what trials print
     with plain_exit():
         app(prog_name="sweeps")

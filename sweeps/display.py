@@ -86,6 +86,8 @@ def census(run: Run) -> str:
         lines.append(f"{run.others:,} other trials are stored there too; sweeps.load returns all.")
     if (revisions := run.trials["revision"].nunique()) > 1:
         lines.append(f"They come from {revisions} revisions of the code, accepted with --keep.")
+    if unsteady := run.manifest.unsteady:
+        lines.append(f"Changed while they ran, and taken for their output: {', '.join(unsteady)}.")
     if any(status in counts for status in FAILURES):
         lines.append("The `error` column has the tracebacks; --retry runs those trials again.")
     return "\n".join(lines)

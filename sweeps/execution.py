@@ -113,7 +113,7 @@ class Execution:
             raise KeyboardInterrupt
 
     def save(self) -> None:
-        for name in self.watch.drop_outputs():
+        for name in (unsteady := self.watch.drop_outputs()):
             self.progress.say(
                 f"{name} changed during the run. It is taken for an output, and watched no longer; "
                 "if trials read it, run again with --fresh."
@@ -122,6 +122,7 @@ class Execution:
             self.ledger.write()
             if self.search:
                 self.search.write()
+            manifest.unsteady = manifest.unsteady + unsteady
             manifest.watched, manifest.progress = self.watch.digests, self.state()
         if self.search:
             self.search.write_journal()

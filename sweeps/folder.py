@@ -34,6 +34,7 @@ class Manifest:
     experiment: str = ""
     revision: str = ""  # of the code whose results are accepted
     watched: dict[str, str | None] = field(default_factory=dict)  # digests; None: not an input
+    unsteady: list[str] = field(default_factory=list)  # inputs that changed while trials ran
     name: str = ""
     spec: dict[str, Any] = field(default_factory=dict)  # the latest
     spec_folder: str = ""

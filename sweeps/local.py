@@ -49,7 +49,7 @@ def local_ray(resources: Resources, workers: int | None, tasks: int) -> Iterator
     with ExitStack() as stack:
         with patch.dict(os.environ, QUIET | thread_limits(resources)):
             import ray
-            from ray._private import node, ray_constants, services, utils
+            from ray._private import node, ray_constants, services, utils, worker
 
             cores = utils.get_num_cpus()
             if resources.cpus > cores:
@@ -60,6 +60,7 @@ def local_ray(resources: Resources, workers: int | None, tasks: int) -> Iterator
             stack.callback(_shut_down)
             with (
                 patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # if imported before
+                patch.object(worker, "listen_error_messages"),  # we report dead workers ourselves
                 unobtrusive(),
                 patch.object(node.Node, "start_api_server"),  # the process that probes
                 patch.object(node.Node, "start_monitor"),  # the autoscaler

@@ -66,7 +66,7 @@ class Pool:
         self.idle: list[Slot] = []
         self.busy: set[Slot] = set()
         self.inquests = 0  # dead workers whose black box is being read
-        self.failed_starts = 0
+        self.failed_starts: set[int] = set()  # seconds, since a lost node fails many at once
         self.solo_deaths: Counter[tuple[str, int]] = Counter()
         self.node_losses: Counter[tuple[str, int]] = Counter()
         self.packs = 0
@@ -183,15 +183,13 @@ class Pool:
         self.starting.remove(slot)
         if isinstance(reply, BaseException):
             ray.kill(slot.actor)
-            self.failed_starts += 1
-            if (
-                isinstance(reply, RayTaskError)
-                or self.failed_starts >= FAILED_STARTS + self.allowed
-            ):
+            self.failed_starts.add(int(time.monotonic()))
+            hopeless = len(self.failed_starts) >= FAILED_STARTS and not self.workers
+            if hopeless or isinstance(reply, RayTaskError):
                 raise SweepError(f"a worker could not start: {getattr(reply, 'cause', reply)}")
             return
         slot.box, slot.node = reply
-        self.failed_starts = 0
+        self.failed_starts.clear()
         self.began = self.began or time.monotonic()
         self._rest(slot)
 

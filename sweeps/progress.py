@@ -64,6 +64,8 @@ def line(state: dict[str, Any]) -> str:
     if state["waiting"]:
         parts.append(state["waiting"])
     elif state["remaining"] is not None:
-        parts.append(f"{state['rate']:,.{0 if state['rate'] > 99 else 1}f} trials/s")
+        if rate := state["rate"]:
+            parts.append(f"{rate:,.0f} trials/s" if rate > 99 else f"{rate:.2g} trials/s")
+        parts.append(f"{state['share']:.0%}")
         parts.append(f"{timedelta(seconds=round(state['remaining']))} remaining")
     return ", ".join(parts)

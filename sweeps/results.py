@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from sweeps import columns as arrow
-from sweeps.errors import SpecError, suggestion
+from sweeps.errors import SpecError, brief, suggestion
 from sweeps.folder import INPUTS, Folder
 from sweeps.trial import FACTS
 
@@ -110,9 +110,7 @@ class Run:
             ours = self._latest_candidates()
         elif self.others:
             ours = pc.field("trial").isin(self.ids)
-        if ours is not None:
-            filters = ours if _is_empty(filters) else ours & pq.filters_to_expression(filters)
-        return _read(self.stored, table, columns, filters).to_pandas()
+        return _read(self.stored, table, columns, filters, ours).to_pandas()
 
     def _latest_candidates(self) -> pc.Expression:
         studies = pc.field("study").isin(pa.array(self.manifest.studies, pa.string()))
@@ -142,36 +140,48 @@ def varying(trials: pd.DataFrame) -> list[str]:
     return names
 
 
-def _read(folder: Folder, table: str, wanted: Sequence[str] | None, filters: Any) -> pa.Table:
+def _read(
+    folder: Folder, table: str, wanted: Sequence[str] | None, filters: Any, scope: Any = None
+) -> pa.Table:
     """In an order that does not depend on which trial finished first."""
     if table in ("trials", "candidates") and table not in folder.manifest.tables:
-        empty = (
-            arrow.in_trial_order(pa.schema(arrow.TRIAL_TYPES), [])
-            if table == "trials"
-            else pa.schema([])
-        )
-        return empty.empty_table()
-    names = folder.schema(table).names
+        facts = arrow.in_trial_order(pa.schema(arrow.TRIAL_TYPES), [])
+        return (facts if table == "trials" else pa.schema([])).empty_table()
+    schema = folder.schema(table)
+    chosen = None if wanted is None else [name for name in schema.names if name in wanted]
+    if (condition := _condition(filters, schema)) is not None:
+        scope = condition if scope is None else scope & condition
+    rows = folder.table(table, chosen, scope)
     keys = {
         "trials": ["phase", *folder.manifest.parameters, "repeat", "trial"],
         "candidates": ["study", "number"],
     }.get(table, ["trial"])
-    chosen = names if wanted is None else [name for name in names if name in wanted]
-    keys = [key for key in keys if key in chosen]
-    try:
-        rows = folder.table(
-            table, None if wanted is None else chosen, None if _is_empty(filters) else filters
-        )
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
-        if _is_empty(filters):
-            raise
-        cause = str(error).splitlines()[0].partition(" in ")[0]
-        raise SpecError(
-            f"filters = {filters}: {cause}; the columns are {', '.join(names)}"
-        ) from None
-    keys = [key for key in keys if len(rows) and len(pc.unique(rows[key])) > 1]
+    keys = [key for key in keys if key in rows.column_names and _varies(rows[key])]
     return rows.sort_by([(key, "ascending") for key in keys]) if keys else rows
 
 
-def _is_empty(filters: Any) -> bool:
-    return filters is None or (isinstance(filters, list) and not filters)
+def _varies(column: pa.ChunkedArray) -> bool:
+    ends = pc.min_max(column)
+    return ends["min"] != ends["max"] or 0 < column.null_count < len(column)
+
+
+def _condition(filters: Any, schema: pa.Schema) -> pc.Expression | None:
+    def term(name: str, operator: str, value: Any) -> tuple[str, str, Any]:
+        if name not in schema.names:
+            raise ValueError(f"no column {name!r}; {suggestion(name, schema.names)}")
+        # Parquet records a least value of 0 as -0, and Arrow's `in` would skip those rows.
+        if operator == "in" and pa.types.is_floating(schema.field(name).type) and 0 in list(value):
+            value = [*value, 0.0, -0.0]
+        return name, operator, value
+
+    if filters is None or isinstance(filters, pc.Expression):
+        return filters
+    if not filters:
+        return None
+    try:
+        groups = [filters] if isinstance(filters[0][0], str) else filters
+        condition = pq.filters_to_expression([[term(*each) for each in group] for group in groups])
+        schema.empty_table().filter(condition)
+    except (pa.ArrowException, TypeError, ValueError) as error:
+        raise SpecError(f"filters = {brief(filters)}: {error}") from None
+    return condition

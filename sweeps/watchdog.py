@@ -49,8 +49,9 @@ class Clock:
         self.since = time.perf_counter()
 
     def _listen(self) -> None:
-        from numba.core import event
+        from numba.core import entrypoints, event
 
+        entrypoints.init_all()  # or the first call would scan for plug-ins on the clock
         clock, self.listening = self, True
 
         class Listener(event.Listener):
@@ -70,7 +71,7 @@ class Clock:
 
 class BlackBox:
     def __init__(self, folder: str) -> None:
-        descriptor, self.path = tempfile.mkstemp(prefix="worker-", dir=folder)
+        descriptor, self.path = tempfile.mkstemp(prefix="box-", dir=folder)
         self.file = os.fdopen(descriptor, "r+b", buffering=0)
         self.file.write(POSITION.pack(-1, -1))
         self.memory = mmap.mmap(descriptor, POSITION.size)

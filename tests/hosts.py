@@ -62,7 +62,9 @@ class Host:
         self.home.mkdir(exist_ok=True)
         spaces = ["--net", "--mount", "--pid", "--uts", "--fork", "--kill-child", "--mount-proc"]
         command = ["unshare", *spaces, "sh", "-c", BOOT, "-", name, self.home, network.hidden]
-        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, cwd="/")
+        self.process = subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, cwd="/"
+        )
         assert self.process.stdout.readline() == b"ready\n"
         self.pid = psutil.Process(self.process.pid).children()[0].pid
         network.hosts.append(self)

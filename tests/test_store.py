@@ -58,6 +58,14 @@ def test_late_widened_and_null_columns_read_alike_everywhere(tmp_path):
         assert frame.astype(object).where(frame.notna(), None).to_dict("list") == expected
 
 
+def test_filters_find_zero_and_name_a_misspelt_column(tmp_path):
+    with Store.open(tmp_path) as store:
+        add(store, trial=["a", "b"], rate=[0.0, 0.0], none=[None, None])
+    assert len(sweeps.load(tmp_path, "things", filters=[("rate", "in", [0, 1])])) == 2
+    with pytest.raises(sweeps.SpecError, match="did you mean 'rate'"):
+        sweeps.load(tmp_path, "things", filters=[("rte", ">", 0)])
+
+
 def test_a_reader_sees_whole_commits_while_parts_are_merged(tmp_path):
     seen, done = [], threading.Event()
 

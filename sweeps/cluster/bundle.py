@@ -31,7 +31,7 @@ def tree(plan: Plan) -> tuple[Path, dict[str, bytes]]:
 def write_zip(path: Path, contents: Mapping[str, bytes]) -> str:
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for name, content in contents.items():
-            archive.writestr(f"sweep/{name}", content)  # Ray removes one top folder
+            archive.writestr(name, content)
     refuse_large(path.stat().st_size, contents)
     return str(path)
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 LOOK_SECONDS = 2
 STALE_SECONDS = 20  # a sweep that has been silent for this long has gone
 WORTH_A_WORKER = 60  # seconds of work for which it is worth asking the autoscaler for one more
+START_SECONDS = 15  # without a worker, before it says so
 PATIENCE = 900  # seconds to wait for a node that a trial fits on
 NAMESPACE = "rnn-sweeps"
 
@@ -32,7 +33,8 @@ class Share:
     def __init__(self, resources: Resources, limit: int | None) -> None:
         self.resources, self.limit = resources, limit or math.inf
         self.key = ray.get_runtime_context().get_job_id()
-        self.looked, self.placeable = -math.inf, time.monotonic()
+        self.looked = -math.inf
+        self.placeable = self.served = time.monotonic()
         self.size = 0
 
     def __call__(self, pool: "Pool") -> int:
@@ -70,6 +72,8 @@ class Share:
             worthwhile = pool.tasks * pool.task_seconds / WORTH_A_WORKER
             self.size = max(self.size, int(min(worthwhile, 2 * pool.workers + 8)))
         self.size = int(min(self.size, self.limit))
+        if pool.workers:
+            self.served = time.monotonic()
         pool.waiting = None if pool.workers else self._obstacle(nodes, fitting)
 
     def _others(self) -> list[dict[str, float]]:
@@ -85,8 +89,11 @@ class Share:
         asked = f"resources {self.resources.model_dump(exclude_none=True)}"
         if fitting:
             self.placeable = time.monotonic()
-            free = capacity(self.resources, ray.available_resources())
-            return None if free else f"waiting for {asked}, which are all in use"
+            if time.monotonic() - self.served < START_SECONDS:
+                return None
+            return (
+                f"waiting for a worker with {asked}: others are using them, or it is slow to start"
+            )
         most = {name: max(node.get(name, 0) for node in nodes) for name in ("CPU", "GPU", "memory")}
         cause = (
             f"no node can hold {asked}: the most on one is {most['CPU']:g} CPUs, "

@@ -67,9 +67,7 @@ class Map:
     def _some_rows(self) -> tuple[str, str, list[float]]:
         axis = self.axes.loc["w2"]
         rows = np.linspace(axis.low, axis.high, axis.points)
-        rows = rows[:: -(-len(rows) // MAX_ROWS)]
-        # Parquet writes a least value of 0 as -0, and Arrow's `in` then skips the row group.
-        return "w2", "in", [*rows, *-rows[rows == 0]]
+        return "w2", "in", list(rows[:: -(-len(rows) // MAX_ROWS)])
 
     def frame(self, axes: "Axes", title: str = "") -> None:
         w1, w2 = self.axes.loc["w1"], self.axes.loc["w2"]

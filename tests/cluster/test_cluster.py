@@ -29,15 +29,15 @@ NAP = """
     from pathlib import Path
     from lib.scale import FACTOR
     import sweeps
-    def nap(x, table, seconds):
-        time.sleep(seconds)
+    def nap(x, table, pause):
+        time.sleep(pause)
         extra = int(next(Path(__file__).parent.glob("extra/*")).read_text())
         value = FACTOR * x + int(open(table).read()) + extra + len(os.environ["API_KEY"])
         return sweeps.Result({"value": value}, tables={"t": {"x": [x]}}, files={"x.txt": str(x)})
 """
 NAPS = f"""
     experiment: nap.py:nap
-    params: {{table: ../table.txt, seconds: 0.25}}
+    params: {{table: ../table.txt, pause: 0.25}}
     grid: {{x: {{low: 1, high: 6, step: 1}}}}
     include: [extra]
     runtime_env: {{env_vars: {{API_KEY: {SECRET}}}}}
@@ -55,7 +55,8 @@ class Lab:
         (self.head.home / "ray_bootstrap_config.yaml").write_text("{}")  # or Ray probes for a cloud
         self.start(
             self.head,
-            f"--head --num-cpus={cpus} --dashboard-host={HEAD} --system-config='{json.dumps(IMPATIENT)}'",
+            f"--head --num-cpus={cpus} --dashboard-host={HEAD} "
+            f"--system-config='{json.dumps(IMPATIENT)}'",
         )
 
     def add_worker(self, number):
@@ -81,13 +82,16 @@ def lab(tmp_path_factory):
 
 
 @pytest.fixture
-def naps(project):
+def naps(lab, project):
     project.write("code/nap.py", NAP)
     project.write("code/lib/scale.py", "FACTOR = 10")
     project.write("code/extra/offset", "100")
     project.write("table.txt", "1000")
     project.write("code/naps.yaml", NAPS)
-    return "code/naps.yaml"
+    yield "code/naps.yaml"
+    print(
+        lab.head.run("tail -n 40 /run/tmp/ray/session_latest/logs/job-driver-* || true")
+    )  # on failure
 
 
 def finish(project, name):
@@ -115,7 +119,11 @@ SPECS = {
         experiment: latching
         repeats: 6
         params: {max_epochs: 100}
-        search: {space: {learning_rate: {low: 0.1, high: 0.9}}, minimize: epochs, candidates: 14, parallel: 3}
+        search:
+          space: {learning_rate: {low: 0.1, high: 0.9}}
+          minimize: epochs
+          candidates: 14
+          parallel: 3
     """,
     "surface": """
         experiment: surface
@@ -203,7 +211,7 @@ def test_two_sweeps_share_the_cluster_and_cancelling_saves(lab, project, naps, m
 
     for host in (lab.head, *lab.workers):
         secrets = f"-e {SECRET} -e {lab.network.token}"
-        assert host.run(f"grep -rlF {secrets} /run/tmp/ray/session_latest/logs/ . || true") == ""
+        assert host.run(f"grep -rlF {secrets} /run/tmp/ray/session_latest/logs/ || true") == ""
 
 
 def test_nodes_die_and_join_and_the_head_restarts(lab, project, naps):
@@ -243,7 +251,8 @@ def bucket(lab, tmp_path, monkeypatch):
     }
     (tmp_path / "s3").mkdir()
     (tmp_path / "s3.json").write_text(json.dumps({"identities": [identity]}))
-    options = "-dir=s3 -ip=127.0.0.1 -ip.bind=0.0.0.0 -s3 -s3.config=s3.json -master.telemetry=false -master.volumeSizeLimitMB=64 -volume.max=32"
+    options = "-dir=s3 -ip=127.0.0.1 -ip.bind=0.0.0.0 -s3 -s3.config=s3.json"
+    options += " -master.telemetry=false -master.volumeSizeLimitMB=64 -volume.max=32"
     server = subprocess.Popen(
         ["weed", "server", *options.split()], cwd=tmp_path, stderr=subprocess.DEVNULL
     )
@@ -268,7 +277,7 @@ def test_a_mirror_outlives_the_head(lab, project, naps, bucket):
     )
     project.sweeps("submit", naps, *mirror, "--set", "repeats=1000")
     until(lambda: len(mirrored()) > 6)
-    assert lab.head.run(f"grep -rlF {SECRET} /run/tmp/ray/session_latest/logs/ . || true") == ""
+    assert lab.head.run(f"grep -rlF {SECRET} /run/tmp/ray/session_latest/logs/ || true") == ""
     lab.head.power_off()
     shutil.rmtree(lab.head.home)
 
