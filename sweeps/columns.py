@@ -72,6 +72,17 @@ def in_trial_order(schema: pa.Schema, parameters: Iterable[str]) -> pa.Schema:
     return pa.schema(schema.field(name) for name in order if name in schema.names)
 
 
+def with_parameters(
+    trials: pa.Table, new: Mapping[str, Any], parameters: Sequence[str]
+) -> pa.Table:
+    """Older trials, with the cells of parameters that their function has gained since."""
+    trials = trials.rename_columns({n: f"metric_{n}" for n in new if n in trials.column_names})
+    defaults = from_cells({name: [cell] for name, cell in new.items()}, {})
+    for field, column in zip(defaults.schema, defaults.columns, strict=True):
+        trials = trials.append_column(field, pa.repeat(column[0], len(trials)))
+    return trials.select(in_trial_order(trials.schema, parameters).names)
+
+
 def same(one: pa.Schema, other: pa.Schema) -> bool:
     return one.equals(other) and list(map(is_json, one)) == list(map(is_json, other))
 

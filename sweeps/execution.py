@@ -53,6 +53,7 @@ class Execution:
         self.ledger = Ledger(plan, store, survey.again)
         self.pool: Pool | None = None
         self.saved, self.unsaved_bytes, self.tasks_done = time.monotonic(), 0, 0
+        self.saving = False
         self.search = None
         if plan.spec.search:
             from sweeps.search import Searches
@@ -93,7 +94,7 @@ class Execution:
                     if now - shown > 0.2:
                         shown = now
                         self.progress.update(self.state())
-                        self._stop_if_hopeless()
+                    self._stop_if_hopeless()
                 pool.drain(3 * PACK_SECONDS)
             finally:
                 self.progress.close()
@@ -105,7 +106,8 @@ class Execution:
                 }
                 record |= {"seconds": seconds, "busy_seconds": pool.busy_seconds}
                 try:
-                    self.save()
+                    if not self.saving:  # after a failed commit, another would have a gap before it
+                        self.save()
                 finally:
                     pool.close()
         if stop.is_set():
@@ -118,12 +120,14 @@ class Execution:
                 f"{name} changed during the run. It is taken for an output, and watched no longer; "
                 "if trials read it, run again with --fresh."
             )
+        self.saving = True
         with self.store.commit() as manifest:
             self.ledger.write()
             if self.search:
                 self.search.write()
             manifest.unsteady = manifest.unsteady + unsteady
             manifest.watched, manifest.progress = self.watch.digests, self.state()
+        self.saving = False
         if self.search:
             self.search.write_journal()
         self.saved, self.unsaved_bytes = time.monotonic(), 0
@@ -175,9 +179,9 @@ class Execution:
             self.search.finished(task, outcome)
 
     def _stop_if_hopeless(self) -> None:
-        all_failed = failures(self.statuses) == self.statuses.total()
-        all_failed &= not (self.search and any(self.search.results.values()))
-        if all_failed and sum(self.probes.values()) == HOPELESS and len(self.backlog):
+        if sum(self.probes.values()) < HOPELESS or failures(self.statuses) < self.statuses.total():
+            return
+        if len(self.backlog) and not (self.search and any(self.search.results.values())):
             raise SweepError(
                 f"stopped early: {HOPELESS} different settings failed and none succeeded. "
                 "Fix the cause and run again, or repeat the command to go on regardless."

@@ -23,7 +23,9 @@ class Ledger:
         self.plan, self.store, self.again = plan, store, again
         self.finished: list[Finished] = []
         self.fresh_shards: list[Finished] = []
-        self.abandoned: set[str] = set()  # sharded trials of which a shard has failed
+        self.abandoned: set[str] = (
+            set()
+        )  # sharded trials of which a shard has failed; the rest go on
         self.shards = {
             trial: {int(shard): Outcome(**record["outcome"]) for shard, record in shards.items()}
             for trial, shards in store.manifest.staged.items()
@@ -41,9 +43,9 @@ class Ledger:
     def record(self, task: Task, outcome: Outcome) -> Outcome | None:
         """Returns the trial's outcome, once it has one."""
         if task.shards > 1:
-            if task.trial in self.abandoned:
-                return None
             if outcome.status in FAILURES:
+                if task.trial in self.abandoned:
+                    return None
                 self.abandoned.add(task.trial)
             else:
                 self.fresh_shards.append((task, outcome))

@@ -23,6 +23,7 @@ from sweeps.worker import Job, Worker
 PACK_SECONDS = 0.1  # long enough to hide a round trip, short enough to spread the last packs
 DRIVER_SECONDS = 0.002  # packs last at least this much for each worker, or the driver lags
 MAX_PACK = 4096
+WARY_PACKS = 100  # the first packs grow only on success, so that a broken sweep can stop early
 IDLE_SECONDS = 30  # then an actor ends, so that its node can go or serve another sweep
 SOLO_TRIES = 2
 NODE_LOSSES = 5  # a node may go for reasons of its own, so a trial gets more chances
@@ -204,12 +205,14 @@ class Pool:
         self.busy_seconds += seconds
         self.returned += len(outcomes)
         fitting = len(outcomes) * self.budget / max(seconds, 1e-6)
-        self.pack_size = max(1, min(fitting, 4 * self.pack_size, MAX_PACK))
+        outcomes = [Outcome(*outcome) for outcome in outcomes]
+        if self.packs > WARY_PACKS or any(outcome.status != "failed" for outcome in outcomes):
+            self.pack_size = max(1, min(fitting, 4 * self.pack_size, MAX_PACK))
         self.backlog.add_first(pack[len(outcomes) :])
         self._rest(slot)
         self._dispatch()  # before the bookkeeping, so that the worker does not wait for it
         for task, outcome in zip(pack, outcomes, strict=False):
-            self.deliver(task, Outcome(*outcome))
+            self.deliver(task, outcome)
 
     def _died(self, slot: Slot) -> None:
         ray.kill(slot.actor)  # it may only be out of reach

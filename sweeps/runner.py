@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sweeps import display, local
+from sweeps import columns, display, local
 from sweeps import spec as specs
 from sweeps.changes import Watch, differences
 from sweeps.copying import Mirror
@@ -187,7 +187,13 @@ def _declare(plan: Plan, store: Store, watch: Watch, changed: bool) -> None:
         manifest.experiment, manifest.revision = plan.program.name, plan.revision
         manifest.name, manifest.spec = plan.origin.name, plan.record()
         manifest.spec_folder, manifest.watched = str(plan.origin.home), watch.digests
-        manifest.parameters = list(dict.fromkeys(plan.parameters.names + manifest.parameters))
+        names, defaults = plan.parameters.names, plan.parameters.default_cells
+        new = {name: defaults.get(name) for name in names if name not in manifest.parameters}
+        manifest.parameters = list(dict.fromkeys(names + manifest.parameters))
+        if new:
+            store.transform(
+                "trials", lambda t: columns.with_parameters(t, new, manifest.parameters)
+            )
         manifest.plan, manifest.studies, manifest.winners = f"{digest(ids)}.ids", [], []
         if changed:
             manifest.staged = {}  # one trial never mixes shards of two revisions

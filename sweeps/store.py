@@ -11,7 +11,7 @@ import re
 import secrets
 import shutil
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -27,7 +27,7 @@ from sweeps.folder import FILES, INPUTS, JOURNAL, MANIFEST, STAGING, Folder, Man
 from sweeps.outputs import ROW_GROUP
 
 FAN_IN = 24  # this many small parts of one level are merged into one of the next
-SMALL = 2**23  # bytes
+SMALL = 2**21  # bytes
 PART = re.compile(r"part-(\d{8})-(\d+)-[0-9a-f]{8}\.parquet")  # serial, level, a random tag
 
 
@@ -119,11 +119,14 @@ class Store:
         if table == "trials":
             schema = columns.in_trial_order(schema, self.manifest.parameters)
         self.schemas[table] = schema
-        parts[:] = [
+        conforming = [
             part if columns.same(own, schema) else self._rewrite(table, [part], _level(part))
             for part, own in zip([*parts, *new], schemas, strict=True)
         ]
-        self._merge(table, parts)
+        parts[:] = conforming[: len(parts)]
+        for part in conforming[len(parts) :]:
+            parts.append(part)
+            self._merge(table, parts)
 
     def remove(self, table: str, unwanted: pc.Expression) -> None:
         parts = self.manifest.tables.get(table, [])
@@ -133,6 +136,14 @@ class Store:
             ):
                 kept = stored.to_table(filter=~unwanted)
                 parts[at] = self._write([kept], stored.schema, self._name(_level(part), part))
+
+    def transform(self, table: str, change: Callable[[pa.Table], pa.Table]) -> None:
+        """Rewrite every part."""
+        parts = self.manifest.tables.get(table, [])
+        for at, part in enumerate(parts):
+            rows = change(pq.ParquetFile(self._find(table, part)).read())
+            parts[at] = self._write([rows], rows.schema, self._name(_level(part), part))
+        self.schemas.pop(table, None)
 
     def add_files(self, trial: str, files: Mapping[str, bytes]) -> None:
         for name, content in files.items():

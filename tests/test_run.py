@@ -2,7 +2,6 @@
 
 import math
 import os
-import time
 from functools import partial
 
 import numpy as np
@@ -100,12 +99,11 @@ def test_a_failure_is_stored_and_can_be_retried(project, capsys):
 
 def test_a_sweep_in_which_everything_fails_stops_early_but_one_with_a_bad_region_does_not():
     def picky(x, good):
-        time.sleep(0.02)
         assert x >= good
 
     with pytest.raises(sweeps.SweepError, match="stopped early"):
         run(picky, grid={"x": range(500)}, params={"good": 999})
-    assert 6 <= len(sweeps.load("out")) < 100
+    assert 6 <= len(sweeps.load("out")) < 20
     assert (
         run(picky, "half", grid={"x": range(30)}, params={"good": 20}).status == "ok"
     ).sum() == 10
@@ -137,6 +135,15 @@ def test_changed_code_or_data_is_never_mixed_in_silently(project):
     (archive,) = (project.path / "out/archive").iterdir()
     pd.testing.assert_frame_equal(sweeps.load(archive), rows)
     assert len(pd.read_parquet("out/trials.parquet")) == 1
+
+
+def test_a_new_parameter_orphans_nothing(project):
+    project.write("f.py", "def f(x): return {'gain': x}")
+    run("f.py:f", params={"x": 1})
+    project.write("f.py", "def f(x, gain=1, shape=(2, 3)): return {'gain': x * gain}")
+    rows = run("f.py:f", params={"x": 1}, repeats=2, keep=True)
+    assert rows[["gain", "shape", "metric_gain"]].to_numpy().tolist() == [[1, "[2, 3]", 1]] * 2
+    assert rows["revision"].nunique() == 2 and len(sweeps.summarize(rows)) == 1
 
 
 def test_a_live_functions_revision_follows_what_it_uses():
@@ -223,5 +230,5 @@ def test_shards_are_one_trial_that_appears_whole_and_resumes(project):
     assert sweeps.load("out", "bands")["band"].tolist() == [0.5] * 2 + [
         n // 2 for n in range(2, 60)
     ]
-    assert (project.path / "gate/log").read_text().split().count("3") == 1
+    assert (project.path / "gate/log").read_text().split().count("25") == 1
     assert not any((project.path / "out/.staging").iterdir())
