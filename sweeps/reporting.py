@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jinja2
+import numpy as np
 
 from sweeps import display, formats, overview
 from sweeps.errors import SpecError, suggestion
@@ -173,7 +174,7 @@ def _image(picture: Picture, format: str) -> bytes:
         for artist in [*axes.collections, *axes.lines]:
             points = artist.get_xydata() if isinstance(artist, Line2D) else artist.get_offsets()
             shapes = len(artist.get_paths()) if isinstance(artist, Collection) else 0
-            if max(len(points), shapes) > MAX_SHAPES:
+            if max(np.shape(points)[0], shapes) > MAX_SHAPES:
                 artist.set_rasterized(True)
     # Text stays text, so the viewer's fonts supply any letters that Matplotlib's lack.
     style: Any = {"svg.fonttype": "none", "svg.hashsalt": "sweeps"}

@@ -58,7 +58,7 @@ class Axis:
     @property
     def ordered(self) -> bool:
         """Whether a line between its levels means anything."""
-        return np.count_nonzero(~np.isnan(self.numbers)) > 1
+        return int(np.count_nonzero(~np.isnan(self.numbers))) > 1
 
     @property
     def measured(self) -> bool:

@@ -194,11 +194,26 @@ def _heat_maps(metric: pd.Series, by: list[Axis], notes: list[str], figure: "Fig
     every = panels(figure, means.shape[2], sharey=True)
     titles = [by[2].says(at) for at in range(len(every))] if by[2:] else [""]
     heat_maps(every, by[0], by[1], means, titles, _name(metric))
+    if len(by[0]) <= (10 if len(every) < 3 else 7) and len(by[1]) <= 12:
+        for column, row, at in np.argwhere(~np.isnan(means)):
+            _write(every[at], column, row, means[column, row, at])
     footnote(figure, "Means", *notes)
 
 
+def _write(axes: "Axes", column: int, row: int, value: float) -> None:
+    shown = text(value) if 1e3 <= abs(value) < 1e5 else f"{value:.{2 + (abs(value) >= 0.1)}g}"
+    ink = "black" if axes.images[0].to_rgba(np.array(value))[1] > 0.65 else "white"
+    axes.text(column, row, shown, color=ink, size=7, ha="center", va="center", in_layout=False)
+
+
 def heat_maps(
-    every: Sequence["Axes"], x: Axis, y: Axis, values: np.ndarray, titles: Sequence[str], name: str
+    every: Sequence["Axes"],
+    x: Axis,
+    y: Axis,
+    values: np.ndarray,
+    titles: Sequence[str],
+    name: str,
+    colours: str = "viridis",
 ) -> None:
     """values: [x][y][panel], on one colour scale. Cells without a value are grey."""
     from matplotlib import colors
@@ -206,25 +221,13 @@ def heat_maps(
     norm = colors.LogNorm() if scale_for(values) == "log" else colors.Normalize()
     norm.autoscale(values[~np.isnan(values)] if np.isfinite(values).any() else [0, 1])
     for axes, title, cells in zip(every, titles, values.T, strict=True):
-        image = axes.imshow(cells, "viridis", norm, aspect="auto", origin="lower")
+        image = axes.imshow(cells, colours, norm, aspect="auto", origin="lower")
         axes.set_title(title, fontsize=10)
         axes.set_facecolor("#e8ebee")
         axes.grid(False)
         x.mark(axes.xaxis)
         y.mark(axes.yaxis)
         axes.yaxis.label.set_visible(axes.get_subplotspec().is_first_col())  # type: ignore[union-attr]
-        if len(x) <= (10 if len(every) < 3 else 7) and len(y) <= 12:
-            for row, column in np.argwhere(~np.isnan(cells)):
-                value = cells[row, column]
-                shown = (
-                    text(value)
-                    if 1e3 <= abs(value) < 1e5
-                    else f"{value:.{2 + (abs(value) >= 0.1)}g}"
-                )
-                ink = "black" if norm(value) > 0.6 else "white"
-                axes.text(
-                    column, row, shown, color=ink, size=7, ha="center", va="center", in_layout=False
-                )
     every[0].figure.colorbar(image, ax=every, label=name, pad=0.02)
 
 
