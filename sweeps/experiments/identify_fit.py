@@ -65,7 +65,7 @@ def _log_error(errors: Floats) -> float:
 
 
 def _runner(network: Network, warmup: int | None, data: Dataset) -> Runner:
-    shortest = min(len(record.inputs) for record in data.train)
+    shortest = min(len(record.inputs) for record in data.train + data.test)
     usual = min(network.wiring.depth + min(SETTLING, shortest // 10), shortest // 2)
     return Runner(network, usual if warmup is None else warmup)
 

@@ -5,6 +5,7 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from uuid import uuid4
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,7 +14,6 @@ from rnn_kernels.lddn.structure import Floats, Record
 from sweeps.experiments.identify_data import Columns, Scaling, listed
 from sweeps.experiments.network import Lddn
 from sweeps.protocol import Data
-from sweeps.values import digest
 
 if TYPE_CHECKING:
     from rnn_kernels.lddn.linear import StateSpace
@@ -86,11 +86,9 @@ class Model:
 def _columns(source: Any, columns: Columns) -> Floats:
     from sweeps.experiments import reading
 
-    if isinstance(source, str | Path):
-        name, content = str(source), Path(source).read_bytes()
-        return reading.numbers(Data(digest(content), name, content), listed(columns))
-    mark = digest(source.to_json(orient="split").encode())
-    return reading.numbers(Data(mark, "inputs", source), listed(columns))
+    is_file = isinstance(source, str | Path)
+    name, content = (str(source), Path(source).read_bytes()) if is_file else ("inputs", source)
+    return reading.numbers(Data(uuid4().hex, name, content), listed(columns))
 
 
 def _scaled(name: str, given: ArrayLike, scaling: Scaling) -> Floats:
