@@ -62,9 +62,15 @@ def ours(shape: Shape, algorithm: str = "ebptt") -> float:
     return nanoseconds(work, epochs * len(inputs) * shape.length, 9 if shape.units < 100 else 3)
 
 
+def jax_forms(shape: Shape) -> list[tuple[bool, int]]:
+    """(lookup, unroll). Each costs seconds to compile, so only the headline tries a second."""
+    lookup, unroll = (True, 1) if shape.units > 500 else (shape.inputs > 100, shape.segment)
+    return [(lookup, unroll), (True, unroll)] if shape == Shape(length=120) else [(lookup, unroll)]
+
+
 @cache
 def best_jax(shape: Shape) -> float:
-    """The best of a few forms. Small networks train 100 at a time, which suits JAX."""
+    """Small networks train 100 at a time, which suits JAX."""
     import jax
 
     from smrnn_peers import jax_epoch
@@ -77,9 +83,7 @@ def best_jax(shape: Shape) -> float:
     if networks > 1:
         arguments = jax.tree.map(lambda a: np.broadcast_to(a, (networks, *a.shape)), arguments)
     arguments = jax.device_put(arguments)
-    for lookup, unroll in (False, shape.segment), (True, shape.segment), (True, 1):
-        if shape.units > 500 and unroll > 1 or shape.frames and not lookup:
-            continue  # unrolling is slower for a large layer, and frames need no lookup
+    for lookup, unroll in jax_forms(shape):
         epoch = jax_epoch(shape.segment, RATE, MOMENTUM, lookup, unroll)
         if not times and shape == Shape():
             found = jax.jit(epoch)(weights, inputs[:1], targets[:1])[0]["xx"]

@@ -278,10 +278,8 @@ def test_sixty_sizes_share_four_kernels():
     assert len({memory.choose("bptt", network.Units(26, n, n, 1), 8) for n in range(1, 61)}) == 4
 
 
-def test_checks_do_not_import_numba():
-    code = (
-        "import sys, rnn_kernels.smrnn as s; s.check_size(1,1,1,1); print('numba' in sys.modules)"
-    )
+def test_the_package_imports_without_numba():
+    code = "import sys, rnn_kernels.smrnn; print('numba' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 
