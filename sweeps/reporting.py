@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 FORMATS = ("html", "png", "svg")
 MAX_CELLS = 20_000  # of a table
 MAX_CELL = 200  # characters
-MAX_SHAPES = 1500  # in one part of an SVG picture, past which that part is stored as pixels
+MAX_SHAPES = 2000  # in an SVG picture, past which its data are stored as pixels
 NUMBER = r"-?[\d.]+(?:e[-+]\d+)?"
 
 Block = dict[str, Any]  # for the template: a table, a picture, a remark or a problem
@@ -47,7 +47,11 @@ def report(folder: Place, format: str = "html") -> list[Path]:
         contents = {}
         for name, picture in _pictures(run).items():
             with _surviving(f"The picture {name}", []):
-                contents[home / "figures" / f"{name}.{format}"] = _image(picture, format)
+                contents[home / "figures" / f"{name}.{format}"] = (
+                    _svg(display.figure(picture))
+                    if format == "svg"
+                    else display.image(picture, format)
+                )
     for path, content in contents.items():
         with plain_errors(path):
             write_file(path, content)
@@ -131,8 +135,9 @@ def _blocks(items: list[Item | Block]) -> list[Block]:
                 blocks.append(_table(item))
         elif isinstance(item, Picture):
             with _surviving(f"The picture {item.name}", blocks):
-                svg = base64.b64encode(_image(item, "svg")).decode()
-                blocks.append({"picture": item, "svg": svg})
+                if (figure := display.figure(item)).get_suptitle() == item.title:
+                    figure.suptitle("")  # the page says it
+                blocks.append({"picture": item, "svg": base64.b64encode(_svg(figure)).decode()})
         else:
             blocks.append({"remark": item} if isinstance(item, str) else item)
     return blocks
@@ -162,23 +167,19 @@ def _cell(cell: str) -> tuple[str, str]:
     return overview.clipped(cell, MAX_CELL), ""
 
 
-def _image(picture: Picture, format: str) -> bytes:
-    if format == "png":
-        return display.image(picture, format)
+def _svg(figure: "Figure") -> bytes:
     import matplotlib
-    from matplotlib.collections import Collection
-    from matplotlib.lines import Line2D
 
-    figure = display.figure(picture)
-    for axes in figure.axes:
-        for artist in [*axes.collections, *axes.lines]:
-            points = artist.get_xydata() if isinstance(artist, Line2D) else artist.get_offsets()
-            shapes = len(artist.get_paths()) if isinstance(artist, Collection) else 0
-            if max(np.shape(points)[0], shapes) > MAX_SHAPES:
-                artist.set_rasterized(True)
+    dots = [each for axes in figure.axes for each in axes.collections]
+    lines = [each for axes in figure.axes for each in axes.lines]
+    shapes = sum(max(np.shape(each.get_offsets())[0], len(each.get_paths())) for each in dots)
+    shapes += sum(np.size(line.get_xdata()) for line in lines) // 5
+    if shapes > MAX_SHAPES or any(axes.name == "3d" for axes in figure.axes):
+        for artist in [*dots, *lines, *(image for axes in figure.axes for image in axes.images)]:
+            artist.set_rasterized(True)
     # Text stays text, so the viewer's fonts supply any letters that Matplotlib's lack.
     style: Any = {"svg.fonttype": "none", "svg.hashsalt": "sweeps"}
     with matplotlib.rc_context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(buffer := io.BytesIO(), format="svg", dpi=160, metadata={"Date": None})
+        figure.savefig(buffer := io.BytesIO(), format="svg", dpi=130, metadata={"Date": None})
     return buffer.getvalue()

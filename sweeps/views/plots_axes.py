@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from os.path import commonprefix
+from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,8 +19,9 @@ if TYPE_CHECKING:
 
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7b3294", "#444444"]
 GREY = "#66707a"
+LARGEST = 1e100
 MAX_LEVELS = 200  # of numbers, past which neighbours are pooled
-MAX_NAMES = 40  # of values that are not numbers, past which the rest are left out
+MAX_NAMES = 30  # of values that are not numbers, past which the rest are left out
 
 
 @dataclass(frozen=True)
@@ -94,11 +97,13 @@ class Axis:
         spread = np.log(self.numbers) if self.log else self.numbers
         if 1 < len(self) <= 6 and np.diff(spread).min() > np.ptp(spread) / 9:
             axes.set_xticks(self.numbers, self.labels)
+        if len(self) <= 6 or np.ptp(spread) > np.log(100):  # minor ticks are slow to lay out
             axes.set_xticks([], minor=True)
 
     def mark(self, side: Any, most: int = 12) -> None:
         """Name the levels, which stand at 0, 1, 2... on this side of a plot."""
-        levels = range(0, len(self), -(-len(self) // most) if self.ordered else 1)
+        step, last = -(-len(self) // most) if self.ordered else 1, len(self) - 1
+        levels = range(0 if self.measured else last % step, len(self), step)  # "unset" is last
         names = [label(self.labels[level], 28) for level in levels]
         crowded = side.axis_name == "x" and len(names) * max(map(len, names)) > 32
         slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
@@ -131,7 +136,8 @@ def _followed(rows: pd.DataFrame, name: str, followers: list[str]) -> Axis:
         return axis
     labels, unset = axis.labels.copy(), np.flatnonzero(rows[name].isna())
     if len(unset) and (level := axis.codes[unset[0]]) >= 0:  # say which case has no use for it
-        labels[level] = f"unset ({', '.join(level_names(rows[followers].iloc[unset[0]]))})"
+        case = ", ".join(map(text, rows[followers].iloc[unset[0]].dropna()))
+        labels[level] = f"unset ({case})" if case else "unset"
     going = f"{', '.join(followers)} going with {name}"
     return replace(axis, labels=labels, note="; ".join(filter(None, [axis.note, going])))
 
@@ -139,7 +145,12 @@ def _followed(rows: pd.DataFrame, name: str, followers: list[str]) -> Axis:
 def level_names(values: Any) -> list[str]:
     """Rounded, unless two would then look alike."""
     short, full = ([("unset" if pd.isna(v) else form(v)) for v in values] for form in (text, exact))
-    return short if len(set(short)) == len(set(full)) else full
+    names = short if len(set(short)) == len(set(full)) else full
+    if len(set(names)) < 2 or max(map(len, names)) <= 28:
+        return names
+    # Long values, such as paths and mappings, are cut down to the part in which they differ.
+    start, end = (max(len(commonprefix([n[::way] for n in names])) - 6, 0) for way in (1, -1))
+    return ["…" * (start > 0) + n[start : len(n) - end] + "…" * (end > 0) for n in names]
 
 
 def setting_names(rows: pd.DataFrame) -> list[str]:
@@ -161,8 +172,19 @@ def label(value: Any, width: int = 40) -> str:
 
 
 def scale_for(values: Any) -> str:
+    """So that a run which nearly diverged does not flatten all the others."""
     finite = np.asarray(values, float)[np.isfinite(np.asarray(values, float))]
-    return "log" if len(finite) and 0 < finite.min() < finite.max() / 100 else "linear"
+    if not len(finite):
+        return "linear"
+    if finite.min() > 0:
+        return "log" if finite.min() < finite.max() / 100 else "linear"
+    return "symlog" if abs(finite).max() / 1000 > max(np.median(abs(finite)), 1) else "linear"
+
+
+def drawable(values: Any) -> Any:
+    """NaN for what is not finite, and nothing so large that placing the ticks overflows."""
+    numbers = values.astype(float)
+    return numbers.where(np.isfinite(numbers)).clip(-LARGEST, LARGEST)
 
 
 def layout(count: int, across: int = 3) -> tuple[int, int]:
@@ -204,7 +226,5 @@ def legend(figure: "Figure", handles: dict[str, Any], title: str | None = None) 
 
 def footnote(figure: "Figure", *notes: str) -> None:
     """In the figure itself, so that it travels with the file."""
-    from textwrap import fill
-
     words = fill(text("; ".join(filter(None, notes))), int(figure.get_figwidth() * 15), max_lines=3)
     figure.supxlabel(words, fontsize=8, color=GREY, parse_math=False)

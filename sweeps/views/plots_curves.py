@@ -12,6 +12,7 @@ from sweeps.results import Run
 from sweeps.views import Picture
 from sweeps.views.plots_axes import (
     COLOURS,
+    drawable,
     footnote,
     label,
     legend,
@@ -59,7 +60,7 @@ def pictures(run: Run) -> Iterator[Picture]:
         if drawn := dict([item for item in curves.items() if not item[1].empty][:MAX_PANELS]):
             size = (11.4, 4.4 if len(drawn) <= 3 else 7.2)
             yield Picture(
-                table,
+                table if table == "curves" else f"{table}-curves",
                 "Learning curves" + f" ({table})" * (table != "curves"),
                 partial(_draw, drawn, chosen, note),
                 size,
@@ -83,7 +84,7 @@ def _choose(run: Run) -> tuple[pd.Series, str]:
 
 def _by_trial(rows: pd.DataFrame, step: str, name: str) -> pd.Series:
     """Finite values by trial and step."""
-    finite = rows[np.isfinite(rows[[step, name]].astype(float)).all(axis=1)]
+    finite = drawable(rows[[step, name]]).dropna().join(rows["trial"])
     return finite.groupby(["trial", step])[name].mean()
 
 

@@ -15,6 +15,7 @@ from sweeps.views import Item, Picture
 from sweeps.views.plots_axes import (
     COLOURS,
     Axis,
+    drawable,
     footnote,
     independent_axes,
     label,
@@ -56,11 +57,11 @@ def pictures(run: Run) -> Iterator[Item]:
     for metric in metrics[:MAX_METRICS]:
         name = str(metric.name)
         if len(lines) == len(axes) or few:
-            size = size_for(len(panel[0]) if panel else 1)
+            size = _size(len(panel[0]) if panel else 1, x)
             draw = partial(_curves, metric, lines, _notes(lines, axes))
             yield Picture(f"{name}-curves", f"{name} against {x.name}", draw, size)
         if sum(len(axis) > 2 for axis in axes) > 1:
-            size = size_for(len(plane[2]) if plane[2:] else 1)
+            size = _size(len(plane[2]) if plane[2:] else 1, *plane[:2])
             draw = partial(_heat_maps, metric, plane, _notes(plane, axes))
             yield Picture(
                 f"{name}-map", f"{name} over {plane[0].name} and {plane[1].name}", draw, size
@@ -83,10 +84,18 @@ def _metrics(run: Run) -> list[pd.Series]:
     usable = [name for name, n in numbers.items() if n is not None and n.notna().any()]
     varied = [name for name in usable if trials[name].nunique() > 1 and name != "seconds"]
     metrics = [trials[name] for name in varied or usable[:1]]
+    metrics = [metric if is_flag(metric) else drawable(metric) for metric in metrics]
     lost = trials["status"].isin([*FAILURES, "diverged"]).rename("failed or diverged")
     if lost.any() and not lost.all():
         metrics.insert(MAX_METRICS - 1, lost)
     return metrics
+
+
+def _size(count: int, *axes: Axis) -> tuple[float, float]:
+    """With room for every name along an axis of text."""
+    width, height = size_for(count)
+    crowded = any(not axis.ordered and sum(map(len, axis.labels)) > 60 for axis in axes)
+    return (11.4, height + 1.5) if crowded else (width, height)
 
 
 def _left_out(metrics: Sequence[pd.Series]) -> Iterator[str]:
@@ -108,8 +117,7 @@ def _means(metric: pd.Series, by: Sequence[Axis]) -> np.ndarray:
     ends = summary.set_index("cell").reindex(
         range(np.prod(shape)), columns=["y_mean", "y_low", "y_high"]
     )
-    values = ends.to_numpy(float).T.reshape(3, *shape)
-    return np.where(np.isfinite(values), values, np.nan)
+    return ends.to_numpy(float).T.reshape(3, *shape)
 
 
 def _series(axes: "Axes", x: Axis, means: np.ndarray, colour: str, shift: float = 0) -> Any:
@@ -129,9 +137,10 @@ def _series(axes: "Axes", x: Axis, means: np.ndarray, colour: str, shift: float 
 
 def _vertical(axes: "Axes", metric: pd.Series, means: np.ndarray) -> None:
     axes.set_ylabel(_name(metric))
-    if not is_flag(metric) and scale_for(means[0]) == "log":
-        # An interval may reach zero and below, which is infinitely far down.
-        axes.set(yscale="log", ylim=(np.nanmin(means[0]) / 2, np.nanmax(means) * 1.5))
+    axes.set_yscale("linear" if is_flag(metric) else scale_for(means[0]))
+    if axes.get_yscale() == "log":  # an interval may reach zero, which is infinitely far down
+        axes.set_ylim(np.nanmin(means[0]) / 2, np.nanmax(means) * 1.5)
+        axes.set_yticks([], minor=True)
 
 
 def _name(metric: pd.Series) -> str:
@@ -218,7 +227,8 @@ def heat_maps(
     """values: [x][y][panel], on one colour scale. Cells without a value are grey."""
     from matplotlib import colors
 
-    norm = colors.LogNorm() if scale_for(values) == "log" else colors.Normalize()
+    norms = {"linear": colors.Normalize(), "log": colors.LogNorm(), "symlog": colors.SymLogNorm(1)}
+    norm = norms[scale_for(values)]
     norm.autoscale(values[~np.isnan(values)] if np.isfinite(values).any() else [0, 1])
     for axes, title, cells in zip(every, titles, values.T, strict=True):
         image = axes.imshow(cells, colours, norm, aspect="auto", origin="lower")
@@ -233,10 +243,11 @@ def heat_maps(
 
 def _histograms(metrics: list[pd.Series], figure: "Figure") -> None:
     for axes, metric in zip(panels(figure, len(metrics), 4), metrics, strict=True):
-        values = metric.astype(float)
-        values = values[np.isfinite(values)]
+        values = metric.astype(float).dropna()
         log = scale_for(values) == "log" and values.median() < values.max() / 20
         bins = int(np.clip(2 * np.sqrt(len(values)), 8, 60))
-        counts, edges = np.histogram(np.log10(values) if log else values, bins)
+        values = np.log10(values) if log else values
+        margin = 1e-9 * values.abs().max()  # they may differ by no more than rounding
+        counts, edges = np.histogram(values, bins, (values.min() - margin, values.max() + margin))
         axes.stairs(counts, 10**edges if log else edges, fill=True, color=COLOURS[0])
         axes.set(xlabel=label(metric.name), ylabel="trials", xscale="log" if log else "linear")

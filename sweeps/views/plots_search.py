@@ -15,6 +15,7 @@ from sweeps.views import Item, Picture
 from sweeps.views.plots_axes import (
     COLOURS,
     Axis,
+    drawable,
     footnote,
     label,
     legend,
@@ -57,6 +58,7 @@ def pictures(run: Run) -> Iterator[Item]:
     named = [(name, way) for way in ("maximize", "minimize") for name in search[way]]
     goals = [Goal(name, f"score_{name}" if named[1:] else "score", way) for name, way in named]
     shown = goals[:MAX_OBJECTIVES]
+    candidates = candidates.assign(**{g.column: drawable(candidates[g.column]) for g in goals})
     studies = _studies(run, candidates)
     if len(studies) < len(run.manifest.studies):
         yield f"The plots show {len(studies)} of {len(run.manifest.studies):,} studies."
@@ -197,7 +199,7 @@ def _history(studies: list[Study], goals: list[Goal], figure: "Figure") -> None:
         for study in studies:
             _dots(axes, study, study.rows["number"], study.rows[goal.column], alpha=0.55)
             _failures(axes, study, study.rows["number"])
-            scores = study.complete[goal.column].astype(float)
+            scores = study.complete[goal.column]
             best = scores.cummax() if goal.direction == "maximize" else scores.cummin()
             best = best.reindex(study.rows.index).ffill()
             axes.step(study.rows["number"], best, where="post", color=study.colour)

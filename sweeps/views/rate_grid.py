@@ -151,7 +151,9 @@ def _draw(grids: list[Grid], figure: "Figure") -> None:
         for axes, grid in zip(row, grids, strict=True):
             if grid.paper in every:
                 column, line = np.unravel_index(every.get_loc(grid.paper), (len(x), len(y)))
-                axes.bar(column, 1, 1, line - 0.5, fill=False, ec="#e8202a", lw=2)
+                axes.bar(
+                    column, 1, 1, line - 0.5, fill=False, ec="red", lw=2, zorder=3, clip_on=False
+                )
                 axes.set(xlim=(-0.5, len(x) - 0.5), ylim=(-0.5, len(y) - 0.5))
             for mark, kind, size in ((".", "tied", 6), ("*", "best", 14)) if measure else ():
                 cells = np.nonzero(plane(grid.cells[measure][kind]) == 1)
