@@ -20,11 +20,13 @@ from sweeps.experiments.reading import Column
 from sweeps.experiments.sequences import Examples, Integers, Layout
 from sweeps.experiments.training import (
     DATA,
+    ORDER,
     Count,
     NonNegative,
     Part,
     Seed,
     Trainer,
+    Weights,
     landscape_of,
     takes,
 )
@@ -65,6 +67,7 @@ class Classify(Trainer):
     validation_share: Share = 0.2  # of what is left
     data_seed: Seed = 0  # draws the test part
     weight_decay: NonNegative = 0.0
+    noise: NonNegative = 0.0  # added to training frames afresh in each epoch, in deviations
     # The paper's network is too small for real data.
     hidden: Count = 32
     segment: Count = 5
@@ -93,6 +96,21 @@ class Classify(Trainer):
         validation = hold_out(corpus, ~test, self.validation_share, [seed, DATA])
         return ~test & ~validation, validation, test
 
+    def learn(self, weights: Weights, part: Part, seed: int) -> smrnn.Training:
+        if not self.noise:
+            return self.train(weights, part, seed, weight_decay=self.weight_decay)
+        rng, clean, curve = np.random.default_rng([seed, ORDER]), part.sequences, []
+        for _ in range(self.max_epochs):
+            values = clean.values + self.noise * rng.standard_normal(clean.values.shape, np.float32)
+            noisy = part._replace(sequences=replace(clean, values=values))
+            order = int(rng.integers(2**31))
+            epoch = self.train(weights, noisy, order, weight_decay=self.weight_decay, max_epochs=1)
+            weights = epoch.weights
+            curve.append(epoch.mse)
+            if epoch.status != "exhausted":
+                break
+        return epoch._replace(curve=np.array(curve))
+
 
 @lru_cache(maxsize=2)
 def read_corpus(data: Data, test_data: Data | None, layout: Layout) -> Corpus:
@@ -119,7 +137,7 @@ def _check_labels(examples: Examples, labels: Integers, classes: list[str], layo
     source = examples.table.source
     if len(classes) < 2:
         raise ValueError(f"{source}: every label is {classes[0]!r}; two classes are needed")
-    headless = examples.table.separator and isinstance(examples.table.cells.columns[0], int)
+    headless = examples.table.separator and not isinstance(examples.table.cells.columns[0], str)
     counts = np.bincount(labels)
     if headless and counts[labels[0]] == 1:
         raise examples.fault(
@@ -159,6 +177,8 @@ def check(arguments: Mapping[str, Any]) -> None:
     task = Classify.of(arguments)
     corpus = task.corpus()
     task.check_network(corpus.inputs, len(corpus.classes))
+    if task.noise and corpus.alphabet:
+        raise ValueError(f"noise is added to numbers, and {task.data.name} holds symbols")
     _, validation, test = task.split(0)
     for name, part in (("validation_share", validation), ("test_share", test)):
         if arguments[name] and not part.any():
@@ -191,7 +211,7 @@ def classify(*, seed: int = 0, keep: frozenset[str] = frozenset(), **parameters:
         packed = smrnn.Sequences.pack(values, lengths, segment=task.segment)
         return Part(packed, corpus.labels[chosen])
 
-    training = task.train(weights, part(train), seed, weight_decay=task.weight_decay)
+    training = task.learn(weights, part(train), seed)
     held = (part(chosen) if chosen.any() else None for chosen in (validation, test))
     files = replace(network, weights=training.weights).files
     return task.result(training, next(held), next(held), keep, files)

@@ -4,14 +4,16 @@ A sequence of letters is of class 1 if it starts with the key string (eq. 23). T
 across which the network must carry what it saw.
 """
 
+import math
 import string
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from rnn_kernels import smrnn
 from sweeps.experiments.classifier import Classifier
@@ -29,10 +31,34 @@ class Latching(Trainer):
     set_size: Count = 50  # sequences in each of the training, validation and test sets
     key_length: Count = 50  # L
     data_seed: Seed | None = None  # unset, each repeat draws its own key and sets
+    growth: Annotated[float, Field(gt=1, le=1000)] | None = None  # see `stages`
 
     def sets(self, seed: int) -> tuple[NDArray[np.uint8], NDArray[np.intp]]:
         seed = seed if self.data_seed is None else self.data_seed
         return draw_sets(seed, self.length, self.set_size, self.key_length)
+
+    def stages(self) -> Iterator[int]:
+        """The lengths to train on in turn: the key's segments, then `growth` times as much."""
+        length = float(self.key_length)
+        while (
+            self.growth and (whole := self.segment * math.ceil(length / self.segment)) < self.length
+        ):
+            yield whole
+            length = whole * self.growth
+        yield self.length
+
+    def learn(
+        self, symbols: NDArray[np.uint8], labels: NDArray[np.intp], seed: int
+    ) -> smrnn.Training:
+        """Each stage must reach `stop_mse`, and they share `max_epochs`."""
+        weights, curve = self.first_weights(len(ALPHABET), 2, seed), np.empty(0)
+        for length in self.stages():
+            part = Part(smrnn.Sequences.pack(symbols[:, :length], segment=self.segment), labels)
+            stage = self.train(weights, part, seed, max_epochs=self.max_epochs - len(curve))
+            weights, curve = stage.weights, np.concatenate([curve, stage.curve])
+            if stage.status != "converged":
+                break
+        return stage._replace(curve=curve)
 
 
 @lru_cache(maxsize=1)
@@ -53,7 +79,9 @@ def draw_sets(
 def check(arguments: Mapping[str, Any]) -> None:
     task = Latching.of(arguments)
     if task.key_length > task.length:
-        raise ValueError(f"key_length = {task.key_length} is more than length = {task.length}")
+        raise ValueError(
+            f"length = {task.length} is shorter than the key; lower key_length = {task.key_length}"
+        )
     if task.length * task.set_size > MAX_SYMBOLS:
         raise ValueError(f"length x set_size is over the limit of {MAX_SYMBOLS:,} symbols")
     task.check_network(len(ALPHABET), 2)
@@ -65,10 +93,10 @@ def latching(*, seed: int = 0, keep: frozenset[str] = frozenset(), **parameters:
     """Train one network on one task."""
     task = Latching(**parameters)
     sets, labels = task.sets(seed)
-    train, validation, test = (
-        Part(smrnn.Sequences.pack(symbols, segment=task.segment), labels) for symbols in sets
+    training = task.learn(sets[0], labels, seed)
+    validation, test = (
+        Part(smrnn.Sequences.pack(symbols, segment=task.segment), labels) for symbols in sets[1:]
     )
-    training = task.train(task.first_weights(len(ALPHABET), 2, seed), train, seed)
     network = Classifier(training.weights, task.segment, ["0", "1"], ALPHABET)
     return task.result(training, validation, test, keep, network.files)
 

@@ -43,6 +43,9 @@ class Trainer:
     max_epochs: Count = 1000
     stop_mse: NonNegative = 0.01
     dtype: Literal["float32", "float64"] = "float32"
+    # Not in the paper; both help on long sequences.
+    clip: Positive | None = None  # the largest norm of one sequence's gradient
+    self_excitation: NonNegative = 0.0  # see `first_weights`
     # The departures of ebptt-2012 from the gradient. Unset, each is as `algorithm` has it.
     split_derivative: bool | None = None  # eqs. 7-10 and 15-18
     previous_tail: bool | None = None  # eq. 13
@@ -68,11 +71,26 @@ class Trainer:
         return inputs, self.hidden, self.segment_hidden or self.hidden, outputs_for(classes)
 
     def check_network(self, inputs: int, classes: int) -> None:
-        smrnn.check_size(*self.sizes(inputs, classes), algorithm=self.rule(), dtype=self.dtype)
+        sizes = self.sizes(inputs, classes)
+        if self.self_excitation and min(sizes[1:3]) < 2:
+            raise ValueError("self_excitation needs at least 2 units in each level")
+        smrnn.check_size(*sizes, algorithm=self.rule(), dtype=self.dtype)
 
     def first_weights(self, inputs: int, classes: int, seed: int) -> Weights:
+        """Uniform, as in the paper; or with `self_excitation`, a segment level that remembers.
+
+        Each of its units then excites itself and inhibits the others. Rows that sum to 0 hold the
+        units near 1/2, where the logistic's slope is 1/4, so above 4 a difference does not fade.
+        """
         rng = np.random.default_rng([seed, WEIGHTS])
-        return smrnn.random_weights(rng, *self.sizes(inputs, classes), self.init_scale, self.dtype)
+        sizes = self.sizes(inputs, classes)
+        weights = smrnn.random_weights(rng, *sizes, self.init_scale, self.dtype)
+        if self.self_excitation:
+            weights["yy"][:] = 0.1 * weights["yy"] + self.self_excitation * np.eye(sizes[2])
+            weights["a_y"][:] = 0
+            for name in ("yx", "yy", "zy"):
+                weights[name] -= weights[name].mean(axis=1, keepdims=True)
+        return weights
 
     def train(self, weights: Weights, part: Part, seed: int, **changes: Any) -> smrnn.Training:
         options = {
@@ -81,6 +99,7 @@ class Trainer:
             "momentum": self.momentum,
             "max_epochs": self.max_epochs,
             "stop_mse": self.stop_mse,
+            "clip": self.clip,
             "seed": int(np.random.SeedSequence([seed, ORDER]).generate_state(1)[0]),
         }
         return smrnn.train(weights, part.sequences, targets(weights, part), **options | changes)
