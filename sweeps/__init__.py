@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from sweeps.display import show as show
     from sweeps.errors import SpecError as SpecError
     from sweeps.errors import SweepError as SweepError
+    from sweeps.experiments.predicting import predict as predict
     from sweeps.protocol import Data as Data
     from sweeps.protocol import Result as Result
     from sweeps.protocol import StoredTrial as StoredTrial
@@ -31,6 +32,7 @@ _HOMES = {
     "experiment": "protocol",
     "load": "results",
     "plots": "reporting",
+    "predict": "experiments.predicting",
     "replay": "replaying",
     "report": "reporting",
     "run": "runner",

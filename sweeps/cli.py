@@ -129,6 +129,19 @@ def replay(
 
 
 @app.command()
+def predict(
+    folder: Results,
+    file: Annotated[Path, typer.Argument(help="Laid out like the training data.")],
+    trial: Annotated[str | None, typer.Option(help="Default: the best.")] = None,
+) -> None:
+    """Label sequences, or simulate inputs, with a trained network. Prints CSV."""
+    from sweeps import formats
+    from sweeps.experiments import predicting
+
+    print(formats.csv(predicting.predict(folder, file, trial)))
+
+
+@app.command()
 def new(name: Annotated[str | None, typer.Argument(help="A packaged spec.")] = None) -> None:
     """List the packaged specs, or write one out to edit."""
     from sweeps import examples

@@ -16,7 +16,7 @@ from typing import Any
 from unittest.mock import patch
 
 from sweeps import janitor
-from sweeps.errors import SpecError
+from sweeps.errors import SpecError, SweepError
 from sweeps.spec import Resources
 
 QUIET = {
@@ -67,14 +67,19 @@ def local_ray(resources: Resources, workers: int | None, tasks: int) -> Iterator
                 patch.object(utils, "get_dashboard_dependency_error"),  # a quicker, minimal agent
                 patch.object(services, "ConsolePopen", in_group),
             ):
-                ray.init(
-                    address="local",
-                    num_cpus=-int(-wanted * resources.cpus // 1),
-                    include_dashboard=False,
-                    object_store_memory=2**28,  # larger objects spill to the folder
-                    logging_level=logging.ERROR,
-                    _temp_dir=folder,
-                )
+                try:
+                    ray.init(
+                        address="local",
+                        num_cpus=-int(-wanted * resources.cpus // 1),
+                        include_dashboard=False,
+                        object_store_memory=2**28,  # larger objects spill to the folder
+                        logging_level=logging.ERROR,
+                        _temp_dir=folder,
+                    )
+                except Exception as error:  # Ray raises the base class when it times out
+                    raise SweepError(
+                        f"Ray did not start; is the machine overloaded? {error}"
+                    ) from error
         offered = ray.cluster_resources()
         if not (fitting := capacity(resources, offered)):
             raise SpecError(
