@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from sweeps.intervals import student, wilson
@@ -42,19 +43,26 @@ class Effect(NamedTuple):
 
     def __format__(self, form: str) -> str:
         if pd.isna(self.low):
-            return "" if pd.isna(self.mean) else f"{self.mean:+{form}}"
-        return f"{self.mean:+{form}} [{self.low:{form}}, {self.high:{form}}]"
+            return "" if pd.isna(self.mean) else f"{self.mean:+z{form}}"
+        return f"{self.mean:+z{form}} [{self.low:z{form}}, {self.high:z{form}}]"
 
     @property
     def clear(self) -> bool:
         return self.low > 0 or self.high < 0
 
 
-def effect(scores: pd.DataFrame, change: Change) -> Effect:
-    """scores: [seed, length][method]. A seed's gaps at several lengths count as one, their mean."""
-    gaps = (scores[change.after] - scores[change.before]).dropna()
-    gaps = gaps.unstack("length").dropna().mean(axis=1)
-    return Effect(gaps.mean(), *student(gaps.mean(), gaps.std(), len(gaps)))
+def effect(scores: pd.DataFrame, change: Change, percent: bool = False) -> Effect:
+    """scores: [seed, length][method]. A seed's gaps at several lengths count as one, their mean.
+
+    For percentages of success the interval counts one more network won and one more lost, as
+    Bonett and Price's does; else it would have no width when every seed agrees.
+    """
+    each = (scores[change.after] - scores[change.before]).dropna().unstack("length").dropna()
+    gaps = sample = each.mean(axis=1)
+    if percent and len(gaps):
+        sample = pd.concat([gaps, pd.Series([-100, 100]) / each.shape[1]])
+    ends = student(sample.mean(), sample.std(), len(sample))
+    return Effect(gaps.mean(), *(np.clip(ends, -100, 100) if percent else ends))
 
 
 def view(run: Run) -> Iterator[Item]:
@@ -106,28 +114,27 @@ def _analysis(trials: pd.DataFrame, name: str) -> Iterator[Item]:
     )
     shares = cells["mean"].map("{:.0f}".format).unstack([*method[1:], "length"]).sort_index(axis=1)
     shares = shares.loc[[rule for rule in RULES if rule in shares.index]]
-    shares.columns = [f"T {length} at {_rates(pair)}" for *pair, length in shares.columns]
+    shares.columns = [f"T {length} ({_rates(pair)})" for *pair, length in shares.columns]
     note = f"Of {counts} networks, at these α, η. All three departures together are ebptt-2012."
     yield Table("Successful networks (%)", shares.reset_index(), note)
 
     changes = [c for c in _changes(rates) if c.before in success and c.after in success]
-    effects = {change: effect(success, change) for change in changes}
+    effects = {change: effect(success, change, percent=True) for change in changes}
     if changes:
-        columns: dict[str, Any] = {
-            "change": [c.name for c in changes],
-            "α, η": [c.rates for c in changes],
-        }
+        names = pd.DataFrame([change[:2] for change in changes], columns=["change", "α, η"])
+        columns = {}
         for length in lengths:
             part = success.xs(length, level="length", drop_level=False)
-            columns[f"success, T {length}"] = [f"{effect(part, c):.0f}" for c in changes]
-        columns["success, all T"] = [f"{effects[c]:.0f}" for c in changes]
-        columns["epochs, all T"] = [f"{effect(epochs, c):.0f}" for c in changes]
-        columns["accuracy, all T"] = [f"{effect(accuracy, c):.3f}" for c in changes]
-        note = (
-            "Differences paired by seed, with 95% intervals; success in percentage points. Epochs "
-            "and test accuracy are over all networks; one that fails counts max_epochs."
+            columns[f"T {length}"] = [f"{effect(part, c, percent=True):.0f}" for c in changes]
+        columns["all T"] = [f"{effects[c]:.0f}" for c in changes]
+        note = "In percentage points. Differences are paired by seed, with 95% intervals."
+        yield Table("What each change does to success", names.assign(**columns), note)
+        others = names.assign(
+            epochs=[f"{effect(epochs, c):.0f}" for c in changes],
+            accuracy=[f"{effect(accuracy, c):.3f}" for c in changes],
         )
-        yield Table("What each change does", pd.DataFrame(columns), note)
+        note = "Over all lengths and all networks; one that fails counts max_epochs."
+        yield Table("And to epochs and test accuracy", others, note)
         yield from _verdict(effects)
     draw = partial(_draw_success, cells, rates)
     yield Picture(name, "Success by rule and sequence length", draw, (11.4, 4.2))
@@ -196,7 +203,7 @@ def _draw_success(cells: pd.DataFrame, rates: list[Rates], figure: "Figure") -> 
                 ends = wilson(own["mean"] / 100 * own["size"], own["size"])
                 (handles[rule],) = axes.plot(own.index, own["mean"], style, color=colour, ms=5)
                 axes.fill_between(
-                    own.index, *(100 * end for end in ends), color=colour, alpha=0.1, lw=0
+                    own.index, *(100 * end for end in ends), color=colour, alpha=0.07, lw=0
                 )
         axes.set(
             xlabel="sequence length T", title="α = {:g}, η = {:g}".format(*pair), ylim=(-3, 103)

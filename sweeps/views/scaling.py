@@ -64,8 +64,12 @@ def view(run: Run) -> Iterator[Item]:
         "Matlab on a 3 GHz Opteron 8222, so its times are no measure of the code alone."
     )
     yield Table("Time for 100 epochs of 50 sequences of length 60", pd.DataFrame(rows), note)
-    # Small layers are mostly overhead and padding, so the largest three show the order of growth.
-    fits = {name: Fit.of(c["full"].tail(3)) for name, c in curves.items() if len(c) > 1}
+    # Small layers are mostly overhead and padding, so the last decade shows the order of growth.
+    fits = {
+        name: Fit.of(curve["full"].tail(max((10 * curve.index >= curve.index[-1]).sum(), 2)))
+        for name, curve in curves.items()
+        if len(curve) > 1
+    }
     for name, fit in fits.items():
         overall = Fit.of(curves[name]["full"])
         yield f"{name} grows as {fit}" + (

@@ -61,6 +61,14 @@ def test_a_seed_counts_once_however_many_lengths_it_ran():
     )
 
 
+def test_intervals_for_success_hold_when_nearly_every_network_succeeds():
+    rng, change = np.random.default_rng(0), ablation.Change("", "", "before", "after")
+    index = pd.MultiIndex.from_product([range(30), [60]], names=["seed", "length"])
+    draws = (100.0 * (rng.random((30, 2)) < [1, 0.95]) for _ in range(100))
+    found = [ablation.effect(pd.DataFrame(d, index, change[2:]), change, True) for d in draws]
+    assert sum(low <= -5 <= high for _, low, high in found) >= 95  # a plain t interval: about 78
+
+
 def test_rate_grid(project, shared_ray):
     changes = {"repeats": 3, "params.max_epochs": 60, "grid.learning_rate": [0.1, 0.6]}
     trials = sweeps.run("rate-grid", "out", set=changes | {"grid.momentum": [0.5]})
@@ -83,12 +91,12 @@ def test_ablation(project, shared_ray):
         rows.sort_values("seed")["epochs"] for _, rows in exact.groupby("previous_input")
     )
     row = (
-        tables["What each change does"]
+        tables["And to epochs and test accuracy"]
         .set_index(["change", "α, η"])
         .loc["eq. 20 alone", "0.6, 0.5"]
     )
     low, high = stats.ttest_rel(after, before).confidence_interval()
-    assert row["epochs, all T"] == f"{after.mean() - before.mean():+.0f} [{low:.0f}, {high:.0f}]"
+    assert row["epochs"] == f"{after.mean() - before.mean():+.0f} [{low:.0f}, {high:.0f}]"
 
 
 def test_scaling_marks_scaled_times_and_refuses_what_would_not_fit(project, shared_ray):
