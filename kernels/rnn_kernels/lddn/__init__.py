@@ -5,4 +5,7 @@ forward      simulation
 derivatives  the exact gradient and Jacobian through time
 linear       state space, transfer function, poles and stability, equations 1-14
 optimisers   Levenberg-Marquardt and BFGS
+batches      measured records as batches: warm-up and segments
+remedies     training in stages, with the remedies of section VI
+arx          linear models by least squares, to start from
 """
