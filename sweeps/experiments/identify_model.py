@@ -34,12 +34,17 @@ class Model:
 
         inputs: a file or DataFrame with the input columns, or an array, [time] or [time][input].
         outputs: measured outputs from the same moment, to set the starting state. At most the
-            first `warmup` are read. Without them the run starts from the training data's means.
+            first `warmup` are read. By default a table's own, if it names those columns; without
+            any, the run starts from the training data's means.
         """
         from rnn_kernels.lddn.batches import free_outputs
+        from sweeps.experiments import reading
 
         if isinstance(inputs, str | Path) or hasattr(inputs, "columns"):
-            inputs = _columns(inputs, self.input)
+            table, names = _table(inputs), listed(self.output)
+            inputs = reading.numbers(table, listed(self.input))
+            if outputs is None and all(isinstance(n, str) and reading.has(table, n) for n in names):
+                outputs = reading.numbers(table, names)
         driven = _scaled("inputs", inputs, self.input_scaling)
         known = np.zeros((len(driven), len(self.output_scaling.mean)))
         warmup = 0 if outputs is None else min(self.warmup, len(driven), len(np.asarray(outputs)))
@@ -83,12 +88,10 @@ class Model:
             )
 
 
-def _columns(source: Any, columns: Columns) -> Floats:
-    from sweeps.experiments import reading
-
+def _table(source: Any) -> Data:
     is_file = isinstance(source, str | Path)
     name, content = (str(source), Path(source).read_bytes()) if is_file else ("inputs", source)
-    return reading.numbers(Data(uuid4().hex, name, content), listed(columns))
+    return Data(uuid4().hex, name, content)
 
 
 def _scaled(name: str, given: ArrayLike, scaling: Scaling) -> Floats:
