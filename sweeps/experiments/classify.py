@@ -4,7 +4,6 @@ import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -199,7 +198,7 @@ def check(arguments: Mapping[str, Any]) -> None:
 def classify(*, seed: int = 0, keep: frozenset[str] = frozenset(), **parameters: Any) -> Result:
     """Train one network, and score it on the parts held out."""
     task = Classify(**parameters)
-    corpus, (train, validation, test) = task.corpus(), task.split(seed)
+    corpus, (train, _, test) = task.corpus(), task.split(seed)
     weights = task.first_weights(corpus.inputs, len(corpus.classes), seed)
     network = Classifier(
         weights, task.segment, corpus.classes, corpus.alphabet, layout=task.layout._asdict()
@@ -212,14 +211,9 @@ def classify(*, seed: int = 0, keep: frozenset[str] = frozenset(), **parameters:
         return Part(packed, corpus.labels[chosen])
 
     training = task.learn(weights, part(train), seed)
-    held = (part(chosen) if chosen.any() else None for chosen in (validation, test))
+    held_out = None if train.all() else part(~train)
     files = replace(network, weights=training.weights).files
-    return task.result(training, next(held), next(held), keep, files)
-
-
-def predict(results: str | Path, data: Any, **columns: Any) -> pd.DataFrame:
-    """Label a file, a DataFrame or a list of sequences with the best network of a sweep."""
-    return Classifier.load(results).predict(data, **columns)
+    return task.result(training, held_out, test[~train], keep, files)
 
 
 def landscape(stored: StoredTrial) -> Landscape:

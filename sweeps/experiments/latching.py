@@ -94,11 +94,11 @@ def latching(*, seed: int = 0, keep: frozenset[str] = frozenset(), **parameters:
     task = Latching(**parameters)
     sets, labels = task.sets(seed)
     training = task.learn(sets[0], labels, seed)
-    validation, test = (
-        Part(smrnn.Sequences.pack(symbols, segment=task.segment), labels) for symbols in sets[1:]
-    )
+    others = smrnn.Sequences.pack(sets[1:].reshape(-1, task.length), segment=task.segment)
+    held_out = Part(others, np.concatenate([labels, labels]))
+    is_test = np.arange(len(others)) >= task.set_size
     network = Classifier(training.weights, task.segment, ["0", "1"], ALPHABET)
-    return task.result(training, validation, test, keep, network.files)
+    return task.result(training, held_out, is_test, keep, network.files)
 
 
 def landscape(stored: StoredTrial) -> Landscape:

@@ -12,7 +12,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -177,7 +177,7 @@ def _parse_text(source: str, text: str) -> Table:
         raise ValueError(f"{source} is empty")
     lines = re.sub(r'"[^"]*"', "q", text).split("\n")
     separator = _separator(list(islice(filter(str.strip, lines), HEAD)))
-    width = 1 + max(line.count(separator) for line in lines)
+    width = 1 + max(map(str.count, lines, repeat(separator)))
     if separator == " ":
         width = max(len(line.split()) for line in lines)
     if width * len(lines) > MAX_CELLS:

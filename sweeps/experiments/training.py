@@ -23,7 +23,7 @@ WEIGHTS, DATA, ORDER = range(3)  # the random streams that a trial draws from it
 
 
 class Part(NamedTuple):
-    """Training, validation or test sequences, with a class from 0 for each."""
+    """Sequences, with a class from 0 for each."""
 
     sequences: smrnn.Sequences
     labels: NDArray[np.intp]
@@ -93,7 +93,7 @@ class Trainer:
         return weights
 
     def train(self, weights: Weights, part: Part, seed: int, **changes: Any) -> smrnn.Training:
-        options = {
+        options: dict[str, Any] = {
             "algorithm": self.rule(),
             "learning_rate": self.learning_rate,
             "momentum": self.momentum,
@@ -107,20 +107,25 @@ class Trainer:
     def result(
         self,
         training: smrnn.Training,
-        validation: Part | None,
-        test: Part | None,
+        held_out: Part | None,
+        is_test: NDArray[np.bool_],
         keep: frozenset[str],
         files: Callable[[], dict[str, bytes]],
     ) -> Result:
         """A network that fails counts `max_epochs`, so that failing early is never best."""
         success, diverged = training.status == "converged", training.status == "diverged"
-        metrics = {
+        metrics: dict[str, Any] = {
             "success": success,
             "epochs": training.epochs if success else self.max_epochs,
             "train_mse": float("nan") if diverged else training.mse,
-            "validation_accuracy": None if diverged else accuracy(training.weights, validation),
-            "test_accuracy": None if diverged else accuracy(training.weights, test),
+            "validation_accuracy": None,
+            "test_accuracy": None,
         }
+        if held_out is not None and not diverged:
+            right = decide(smrnn.predict(training.weights, held_out.sequences)) == held_out.labels
+            for name, part in (("validation", right[~is_test]), ("test", right[is_test])):
+                if len(part):
+                    metrics[f"{name}_accuracy"] = int(np.count_nonzero(part)) / len(part)
         tables = {}
         if "curves" in keep:
             epochs = np.arange(1, len(training.curve) + 1)
@@ -153,13 +158,6 @@ def targets(weights: Weights, part: Part) -> NDArray[np.bool_]:
 
 def decide(outputs: NDArray[Any]) -> NDArray[np.intp]:
     return outputs.argmax(axis=1) if outputs.shape[1] > 1 else (outputs[:, 0] > 0.5).astype(np.intp)
-
-
-def accuracy(weights: Weights, part: Part | None) -> float | None:
-    if part is None:
-        return None
-    right = decide(smrnn.predict(weights, part.sequences)) == part.labels
-    return int(np.count_nonzero(right)) / len(right)
 
 
 def landscape_of(weights: Weights, inputs: list[Any], labels: Any, segment: int) -> Landscape:

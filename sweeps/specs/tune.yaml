@@ -1,6 +1,6 @@
 # Search for the learning rate and momentum at which eBPTT latches soonest, at T = 60 and 130.
 experiment: latching
-repeats: 24 # at most; a hopeless candidate is dropped after 4, 8 or 16
+repeats: 64 # enough to expose a rare failure; a hopeless candidate is dropped after a few
 params:
   algorithm: ebptt
 grid:
@@ -9,7 +9,7 @@ grid:
     - {length: 130, set_size: 500}
 search:
   space: # the range of the paper's grid
-    learning_rate: {low: 0.1, high: 0.9}
+    learning_rate: {low: 0.1, high: 0.9, log: true}
     momentum: {low: 0.1, high: 0.9}
   minimize: epochs # a network that fails counts max_epochs, 1,000
   candidates: 32

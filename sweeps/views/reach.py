@@ -61,7 +61,8 @@ def view(run: "Run") -> Iterator[Item]:
         if len(free)
         else "",
     )
-    reliable = cells[cells.rate >= RELIABLE].sort_values(["length", "rate"])
+    reliable = cells[(cells.rate >= RELIABLE) & cells.chosen.isna()]
+    reliable = reliable.sort_values(["length", "rate"], kind="stable")
     if reliable.empty:
         yield f"No setting latches with {RELIABLE:.0%} of its networks."
     else:

@@ -20,7 +20,7 @@ TASKS = pd.MultiIndex.from_tuples(
     names=["length", "set_size"],
 )
 # As printed in the paper, of 100 networks.
-PAPER = {
+PAPER: dict[str, dict[str, list[float]]] = {
     "eBPTT": {
         "successes": [79, 58, 61, 48, 43, 36, 17, 14],
         "epochs": [230.6, 285.7, 215.2, 240.4, 241.4, 250.0, 305.4, 177.6],
@@ -94,17 +94,17 @@ def _printed(cells: pd.DataFrame) -> pd.DataFrame:
     def shown(value: float, form: str) -> str:
         return "-" if pd.isna(value) else format(value, form)
 
-    def row(length: Any, size: Any, cell: pd.Series, successes: str, interval: str) -> list[str]:
+    def row(task: Any, cell: pd.Series, successes: str, interval: str) -> list[str]:
         forms = dict(zip(MEASURES, [".0f", ".1f", ".3f", ".3f"], strict=True))
         ours = [shown(cell[name], forms[name]) for name in MEASURES[1:]]
         paper = [shown(cell[f"paper_{name}"], forms[name]) for name in MEASURES]
-        return [str(length), str(size), successes, interval, *ours, *paper]
+        return [*map(str, task), successes, interval, *ours, *paper]
 
     rows = [
-        row(*task, c, f"{c.successes:.0f}/{c.networks:.0f}", f"{100 * c.low:.0f}-{c.high:.0%}")
+        row(task, c, f"{c.successes:.0f}/{c.networks:.0f}", f"{100 * c.low:.0f}-{c.high:.0%}")
         for task, c in cells.iterrows()
     ]
-    rows.append(row("mean", "", cells.mean(), f"{cells.rate.mean():.0%}", ""))
+    rows.append(row(("mean", ""), cells.mean(), f"{cells.rate.mean():.0%}", ""))
     paper = ["paper %", "paper epochs", "paper acc.", "paper s.d."]
     return pd.DataFrame(
         rows, columns=["T", "set", "success", "95%", "epochs", "acc.", "s.d.", *paper]

@@ -48,8 +48,9 @@ def _draw(trials: pd.DataFrame, figure: "Figure") -> None:
         tried = (
             task[task.phase != "confirm"].groupby(RATES).epochs.agg(["mean", "size"]).reset_index()
         )
+        share = tried["size"] / tried["size"].max()
         dots = axes.scatter(
-            tried.learning_rate, tried.momentum, 15 + 4 * tried["size"], tried["mean"], **limits
+            tried.learning_rate, tried.momentum, 15 + 90 * share, tried["mean"], **limits
         )
         won = task.loc[task.phase == "confirm", RATES].drop_duplicates()
         axes.plot(won.learning_rate, won.momentum, "*", color="tab:red", ms=13, label="winner")

@@ -8,7 +8,7 @@ import pytest
 import sweeps
 from sweeps import Data, StoredTrial
 from sweeps.experiments.classifier import Classifier
-from sweeps.experiments.classify import Classify, check, classify, landscape, predict
+from sweeps.experiments.classify import Classify, check, classify, landscape
 from sweeps.protocol import KEEP_ALL
 from sweeps.spec import PACKAGED
 from sweeps.specs import dialects
@@ -125,8 +125,8 @@ def test_search_then_label_a_new_file(shared_ray, tmp_path):
     trials = sweeps.run("classify", out=tmp_path / "search", set=small)
     assert trials[trials.phase == "confirm"].test_accuracy.mean() > 0.9
     (tmp_path / "new.csv").write_text("sequence\nabcdabcdabcda\nacacacacacaca\ndcbadcbadcbad\n")
-    labelled = predict(tmp_path / "search", tmp_path / "new.csv")
-    assert labelled.label.to_dict() == {2: "east", 3: "south", 4: "west"}
+    labelled = sweeps.predict(tmp_path / "search", tmp_path / "new.csv")
+    assert labelled.set_index("row").label.to_dict() == {2: "east", 3: "south", 4: "west"}
 
 
 def test_the_best_of_a_grid_over_arrays_is_trained_again_if_not_kept(shared_ray, tmp_path):
@@ -134,7 +134,7 @@ def test_the_best_of_a_grid_over_arrays_is_trained_again_if_not_kept(shared_ray,
     spec = {"experiment": "classify", "params": {"data": waves(0).content}, "grid": grid}
     sweeps.run(spec, out=tmp_path)
     frames, labels = waves(1).content
-    assert np.mean(predict(tmp_path, frames).label == labels) > 0.9
+    assert np.mean(sweeps.predict(tmp_path, frames).label == labels) > 0.9
 
 
 @pytest.mark.skipif(not SHARED.is_dir(), reason="the public data sets are not in ../shared/data")
