@@ -132,6 +132,10 @@ def select(data: Data, columns: Sequence[Column], *, rest: bool = False) -> Tabl
     return table._replace(source=source, cells=cells.iloc[:, chosen])
 
 
+def column_count(data: Data) -> int:
+    return _parse(data).cells.shape[1]
+
+
 def has(data: Data, name: str) -> bool:
     """Whether a column has this name."""
     _, cells, separator, _ = _parse(data)

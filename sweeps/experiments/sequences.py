@@ -106,6 +106,8 @@ def _from_table(data: Data, layout: Layout, labelled: bool) -> Examples:
     columns = [sequence] if isinstance(sequence, str | int) else list(sequence or ())
     if not labelled and (columns or (isinstance(label, str) and not reading.has(data, label))):
         label = None
+    if not labelled and isinstance(sequence, int) and reading.column_count(data) == 1:
+        columns = [0]
     keys = [key for key in (label, record) if key is not None]
     table = reading.select(data, keys + columns, rest=not columns)
     if table.cells.shape[1] == len(keys):

@@ -71,6 +71,11 @@ def test_layouts(form):
         assert unpacked(read(data(content), Layout(**layout), labelled=False)) == expected
 
 
+def test_a_file_to_label_may_hold_the_sequences_alone():
+    for text in ("ACG\nTA\n", "sequence\nACG\nTA\n"):
+        assert unpacked(read(data(text), Layout(sequence=2, label=0), labelled=False)) == WORDS
+
+
 @pytest.mark.parametrize(
     ("content", "layout", "message"),
     [
