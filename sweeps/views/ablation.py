@@ -147,7 +147,7 @@ def _changes(rates: list[Rates]) -> Iterator[Change]:
     small, large = rates[0], rates[-1]
     if small != large:
         step = f"{_rates(small)} to {_rates(large)}"
-        yield Change("the paper's eRTRL to its eBPTT", step, (CONTROL, *small), (PRINTED, *large))
+        yield Change("ertrl to ebptt-2012, own rates", step, (CONTROL, *small), (PRINTED, *large))
         for rule in (EXACT, CONTROL, PRINTED):
             yield Change(f"larger rates, {rule}", step, (rule, *small), (rule, *large))
     for pair in rates:

@@ -143,7 +143,7 @@ def _draw(grids: list[Grid], figure: "Figure") -> None:
     drawn = panels(figure, 3 * len(grids), len(grids), sharey=True)
     for at, measure in enumerate([None, *MEASURES]):
         row = drawn[at * len(grids) :][: len(grids)]
-        values = [100 * g.successes if measure is None else g.cells[measure]["mean"] for g in grids]
+        values = [g.cells[measure]["mean"] if measure else 100 * g.successes for g in grids]
         titles = [label(grid.name) * (at == 0) for grid in grids]
         name = f"mean {measure.name}" if measure else "successful networks (%)"
         colours = "viridis_r" if measure and measure.sign < 0 else "viridis"
@@ -155,7 +155,9 @@ def _draw(grids: list[Grid], figure: "Figure") -> None:
                     column, 1, 1, line - 0.5, fill=False, ec="red", lw=2, zorder=3, clip_on=False
                 )
                 axes.set(xlim=(-0.5, len(x) - 0.5), ylim=(-0.5, len(y) - 0.5))
-            for mark, kind, size in ((".", "tied", 6), ("*", "best", 14)) if measure else ():
+            if measure is None:
+                continue
+            for mark, kind, size in ((".", "tied", 6), ("*", "best", 14)):
                 cells = np.nonzero(plane(grid.cells[measure][kind]) == 1)
                 axes.plot(*cells, mark, ms=size, color="black", mec="white", mew=0.4)
     footnote(figure, "Star: the best cell; dots: tied with it; red frame: the paper's choice")

@@ -86,7 +86,8 @@ def view(run: Run) -> Iterator[Item]:
 
 def _row(name: str, units: object, point: pd.Series) -> dict[str, object]:
     paper = PAPER["eRTRL" if point["algorithm"] == "ertrl" else "eBPTT"]
-    timed = f"{point['epochs'] * point['set_size']:,.0f} sequences in {_duration(point['seconds'])}"
+    count = point["epochs"] * point["set_size"]
+    timed = f"{count:,.0f} sequence{'' if count == 1 else 's'} in {_duration(point['seconds'])}"
     return {
         "algorithm": name,
         "units": units,
