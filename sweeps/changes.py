@@ -44,7 +44,13 @@ def differences(plan: Plan, watch: Watch, manifest: Manifest) -> list[str]:
         return [f"the experiment ({manifest.experiment} is now {plan.program.name})"]
     code = f"the code of {plan.program.name} (revision {manifest.revision} is now {plan.revision})"
     files = [f"the file {name}" for name in watch.changed]
+    files += [f"the default of {name}" for name in changed_defaults(plan, manifest)]
     return [code, *files] if manifest.revision != plan.revision else files
+
+
+def changed_defaults(plan: Plan, manifest: Manifest) -> list[str]:
+    now = plan.parameters.default_identities
+    return [name for name, was in manifest.defaults.items() if now.get(name, was) != was]
 
 
 def _state(path: Path) -> tuple[int, int] | None:

@@ -1,6 +1,7 @@
 """The command line. Commands import what they need, so that `--help` is quick."""
 
 import os
+import re
 import shlex
 import sys
 from collections.abc import Iterator
@@ -92,7 +93,7 @@ def show(
     from sweeps import display
     from sweeps.spec import assignments
 
-    sides = [assignments(side.split(","), "--compare") for side in compare or ()]
+    sides = [assignments(re.split(r",(?=\s*\w+=)", side), "--compare") for side in compare or ()]
     pair = (sides[0], sides[1]) if sides else None
     display.show(folder, where=where, by=by, compare=pair, format=format)
 

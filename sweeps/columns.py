@@ -1,11 +1,12 @@
 """One Arrow type for a column, whatever order its values arrive in.
 
-Nothing is narrower than anything, and integers are narrower than floats. Values with no common
-type are all stored as JSON text, which the field's metadata records.
+Null widens to anything, and integers to floats; true and false widen to numbers, except in the
+`parameters`, where they are other settings than 1 and 0. Values with no common type are all stored
+as JSON text, which the field's metadata records.
 """
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -27,23 +28,24 @@ def is_json(field: pa.Field) -> bool:
     return field.metadata == JSON
 
 
-def from_cells(columns: Mapping[str, Sequence[Any]], types: Mapping[str, pa.DataType]) -> pa.Table:
+def from_cells(
+    columns: Mapping[str, Sequence[Any]],
+    types: Mapping[str, pa.DataType],
+    parameters: Container[str] = (),
+) -> pa.Table:
     """A table of `values.cell`s. `types` holds those that are known in advance."""
     fields, arrays = [], []
     for name, cells in columns.items():
-        kind = types[name] if name in types else _common_type(cells)
+        kind = types[name] if name in types else _common_type(cells, name in parameters)
         if kind is None:
             cells = [c if c is None or type(c) is JsonText else json_text(c) for c in cells]
             fields.append(pa.field(name, pa.string(), metadata=JSON))
         else:
+            if kind in (pa.int64(), pa.float64()) and name not in types:
+                cells = [int(c) if type(c) is bool else c for c in cells]
             fields.append(pa.field(name, kind))
         arrays.append(pa.array(cells, fields[-1].type))
     return pa.Table.from_arrays(arrays, schema=pa.schema(fields))
-
-
-def pivot(rows: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
-    names = dict.fromkeys(name for keys in dict.fromkeys(map(tuple, rows)) for name in keys)
-    return {name: [row.get(name) for row in rows] for name in names}
 
 
 def to_rows(table: pa.Table) -> list[dict[str, Any]]:
@@ -55,13 +57,15 @@ def to_rows(table: pa.Table) -> list[dict[str, Any]]:
     ]
 
 
-def widen(schemas: Iterable[pa.Schema]) -> pa.Schema:
+def widen(schemas: Iterable[pa.Schema], parameters: Container[str] = ()) -> pa.Schema:
     fields: dict[str, pa.Field] = {}
     previous = None
     for schema in schemas:
         if previous is None or not same(schema, previous):
             for field in schema:
-                fields[field.name] = _wider(fields.get(field.name, field), field)
+                fields[field.name] = _wider(
+                    fields.get(field.name, field), field, field.name in parameters
+                )
         previous = schema
     return pa.schema(fields.values())
 
@@ -102,23 +106,28 @@ def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
     return pa.Table.from_arrays(arrays, schema=schema)
 
 
-def concatenate(tables: Sequence[pa.Table]) -> pa.Table:
-    schema = widen(table.schema for table in tables)
+def concatenate(tables: Sequence[pa.Table], parameters: Container[str] = ()) -> pa.Table:
+    schema = widen((table.schema for table in tables), parameters)
     return pa.concat_tables(conform(table, schema) for table in tables)
 
 
-def _common_type(cells: Sequence[Any]) -> pa.DataType | None:
+def _common_type(cells: Sequence[Any], strict: bool) -> pa.DataType | None:
     kinds = set(map(type, cells)) - {type(None)}
+    if not strict and kinds & {int, float}:
+        kinds.discard(bool)
     if kinds == {int, float}:
         fits = all(abs(c) <= _EXACT for c in cells if type(c) is int)
         return pa.float64() if fits else None
     return pa.null() if not kinds else _TYPES.get(kinds.pop()) if len(kinds) == 1 else None
 
 
-def _wider(one: pa.Field, other: pa.Field) -> pa.Field:
+def _wider(one: pa.Field, other: pa.Field, strict: bool) -> pa.Field:
     if not is_json(one) and not is_json(other):
         if one.type == other.type:
             return one
+        for flag, number in (one, other), (other, one):
+            if not strict and flag.type == pa.bool_() and number.type in (pa.int64(), pa.float64()):
+                return number
         if {one.type, other.type} == {pa.float32(), pa.int64()}:
             return one.with_type(pa.float64())
         try:

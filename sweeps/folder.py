@@ -39,6 +39,7 @@ class Manifest:
     spec: dict[str, Any] = field(default_factory=dict)  # the latest
     spec_folder: str = ""
     parameters: list[str] = field(default_factory=list)
+    defaults: dict[str, str] = field(default_factory=dict)  # which trial ids leave out
     plan: str = ""  # the input that lists the latest grid's trials
     studies: list[str] = field(default_factory=list)  # the latest search's
     winners: list[dict[str, Any]] = field(default_factory=list)  # study, number, confirming trials

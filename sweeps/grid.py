@@ -130,10 +130,10 @@ def _axis(name: str, given: Any, key: str, top: bool = False) -> Axis:
         if span.step is None and span.points is None:
             raise SpecError(f"{key} = {brief(given)}: a range in a grid needs step or points")
         return _values(name, span.size(), span.values, key)
-    if isinstance(given, range):
+    if isinstance(given, range) and given:
         return _values(name, len(given), lambda: given, key)
     given = given.tolist() if hasattr(given, "tolist") else given
-    if not isinstance(given, list | tuple):
+    if not isinstance(given, list | tuple | range):
         return _values(name, 1, lambda: [given], key)
     if not given:
         raise SpecError(f"{key} = []: an axis needs at least one value")

@@ -12,7 +12,7 @@ from sweeps import columns, outputs
 from sweeps.plan import Plan
 from sweeps.store import Store
 from sweeps.trial import FAILURES, RESERVED, Outcome, Task
-from sweeps.values import JsonText
+from sweeps.values import JsonText, pivot
 
 Finished = tuple[Task, Outcome]
 
@@ -92,7 +92,7 @@ class Ledger:
     def _adopt_shards(self, task: Task) -> None:
         records = self.store.manifest.staged.pop(task.trial)
         del self.shards[task.trial]
-        parts = columns.pivot([records[str(shard)]["parts"] for shard in range(task.shards)])
+        parts = pivot([records[str(shard)]["parts"] for shard in range(task.shards)])
         for name, staged in parts.items():
             self.store.adopt(name, list(filter(None, staged)))
 
@@ -118,10 +118,10 @@ class Ledger:
             del facts["candidate"]
         cells = {
             **{name: facts[name] for name in columns.TRIAL_TYPES if name in facts},
-            **columns.pivot([self.plan.parameters.cells(task.setting) for task in tasks]),
-            **{self._column(k): v for k, v in columns.pivot(facts["metrics"]).items()},
+            **pivot([self.plan.parameters.cells(task.setting) for task in tasks]),
+            **{self._column(k): v for k, v in pivot(facts["metrics"]).items()},
         }
-        table = columns.from_cells(cells, columns.TRIAL_TYPES)
+        table = columns.from_cells(cells, columns.TRIAL_TYPES, self.store.manifest.parameters)
         return table.select(
             columns.in_trial_order(table.schema, self.store.manifest.parameters).names
         )

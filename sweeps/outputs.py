@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from sweeps.protocol import Result
-from sweeps.values import cell, plain
+from sweeps.values import cell, pivot, plain
 
 ROW_GROUP = 2**18
 
@@ -65,7 +65,11 @@ def arrow_table(name: str, given: Any) -> Any:
         raise ValueError(
             f"table name {name!r} must be a plain word other than trials and candidates"
         )
-    table = pa.Table.from_pylist(given) if isinstance(given, list) else pa.table(given)
+    if isinstance(given, list):
+        given = pivot(given)
+    elif hasattr(given, "reset_index"):  # an index counts only if it has a name
+        given = given.reset_index(drop=not any(given.index.names))
+    table = pa.table(given)
     if "trial" in table.column_names or len(set(table.column_names)) < table.num_columns:
         raise ValueError(
             f"table {name!r}: columns need distinct names, and 'trial' is added for you"

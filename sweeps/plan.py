@@ -39,7 +39,7 @@ class Plan:
         function = self.program.load()
         self.options = program.options_of(function)
         self.revision = self.program.revision(self.options)
-        self.parameters = Parameters(function, origin)
+        self.parameters = Parameters(function, self.program, origin)
         accept = self.parameters.accept
         fixed = {k: accept(k, grid.literal(v), f"params.{k}") for k, v in spec.params.items()}
         self.axes = [[fixed], *(list(axis.points(accept)) for axis in axes)]
@@ -53,6 +53,10 @@ class Plan:
         self.shards = np.arange(0)
         if spec.search is None:
             self._enumerate()
+        else:
+            from sweeps.space import Space  # imports Optuna
+
+            self.space = Space(self)
 
     def setting(self, index: int) -> Setting:
         points = []
@@ -105,7 +109,7 @@ class Plan:
             keep=frozenset(self.spec.keep),
             supplied=self.parameters.supplied,
             preload=self.options.preload + numba,
-            attachments=self.parameters.attachments,
+            attachments=self.parameters.attachments.sent,
             variables={k: str(v) for k, v in self.spec.runtime_env.get("env_vars", {}).items()},
         )
 

@@ -166,7 +166,7 @@ class Pool:
             orders = [
                 (
                     t.trial,
-                    {k: v[2] for k, v in t.setting.items()},
+                    {k: v.sent for k, v in t.setting.items()},
                     t.phase,
                     t.repeat,
                     t.shard,

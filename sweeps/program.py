@@ -5,6 +5,7 @@ import sys
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib import import_module, invalidate_caches
 from pathlib import Path
 from typing import Any
@@ -22,13 +23,19 @@ class Program:
     reference: str | bytes  # "module:function", or a pickled callable
     sources: Sources
     fingerprint: str = ""
+    homes: frozenset[str] = frozenset()  # the modules that were pickled by value
+    live: Any = None  # that callable itself, in the process that it came from
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Program, (self.name, self.reference, self.sources, self.fingerprint, self.homes)
 
     def load(self) -> Callable[..., Any]:
+        if self.live:
+            return self.live
         self.sources.install()
         if isinstance(self.reference, bytes):
             return pickle.loads(self.reference)
-        for name in self.sources.modules:
-            sys.modules.pop(name, None)  # a notebook may hold an older version
+        self.sources.forget_other_versions()
         module_name, _, name = self.reference.partition(":")
         try:
             module = import_module(module_name)
@@ -59,7 +66,9 @@ class Program:
 
 
 def options_of(function: Callable[..., Any]) -> Options:
-    return getattr(function, "sweep_options", Options())
+    options = getattr(bare(function), "sweep_options", Options())
+    # A declared revision would not cover what a partial has bound.
+    return replace(options, revision=None) if isinstance(function, partial) else options
 
 
 def find(given: Any, folder: Path, key: str = "experiment") -> Program:
@@ -92,19 +101,24 @@ def find(given: Any, folder: Path, key: str = "experiment") -> Program:
 
 
 def _live(function: Callable[..., Any], sources: Sources) -> Program:
-    from sweeps.fingerprint import Fingerprint
+    from sweeps.fingerprint import Fingerprint, pickled
 
     name = name_of(function)
-    if name in NAMES and function.__module__ == f"sweeps.experiments.{name}":
+    if name in NAMES and getattr(function, "__module__", "") == f"sweeps.experiments.{name}":
         return find(name, Path())
     fingerprint = Fingerprint(sources)
     try:
         mark = fingerprint.of(function)
-        return Program(name, fingerprint.pickle(function), sources, mark)
-    except (TypeError, pickle.PicklingError) as error:
+        homes = frozenset(fingerprint.homes)
+        return Program(name, pickled(function, homes), sources, mark, homes, function)
+    except (TypeError, RecursionError, pickle.PicklingError) as error:
         raise SpecError(f"experiment {name} cannot be sent to a worker: {error}") from error
 
 
+def bare(function: Any) -> Any:
+    return bare(function.func) if isinstance(function, partial) else function
+
+
 def name_of(function: Any) -> str:
-    function = getattr(function, "func", function)  # of a partial
+    function = bare(function)
     return getattr(function, "__name__", type(function).__name__).strip("<>")

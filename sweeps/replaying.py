@@ -4,9 +4,11 @@ import contextlib
 import pickle
 import random
 import sys
+from collections import ChainMap
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -19,7 +21,7 @@ from sweeps.parameters import Parameters
 from sweeps.protocol import KEEP_ALL, Data, Result, StoredTrial
 from sweeps.spec import Origin
 from sweeps.store import plain_errors, write_file
-from sweeps.values import cell
+from sweeps.values import cell, json_text, pivot
 from sweeps.views import Table
 from sweeps.worker import seed_globals
 
@@ -56,7 +58,12 @@ def replay_into_folder(folder: str, trial: str) -> str:
 
 def stored(folder: str | Path, trial: str) -> StoredTrial:
     """A finished trial: the arguments that it had, its files, and the means to run it again."""
-    results = Folder(folder)
+    # cloudpickle would otherwise load the stored classes over the caller's live ones.
+    with patch("cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID", {}):
+        return _restored(Folder(folder), trial)
+
+
+def _restored(results: Folder, trial: str) -> StoredTrial:
     manifest, row = results.manifest, stored_row(results, trial)
     origin = Origin(manifest.name, Path(manifest.spec_folder))
     if name := manifest.spec.get("pickle"):
@@ -66,7 +73,10 @@ def stored(folder: str | Path, trial: str) -> StoredTrial:
     function = code.load()
     revision = manifest.revision if name else code.revision(program.options_of(function))
 
-    parameters = Parameters(function, origin)
+    parameters = Parameters(function, code, origin)
+    typed = [
+        pickle.loads(results.read(n)) for n in results.listing(INPUTS) if n.endswith(".values")
+    ]
     given, setting = {}, {}
     for key in (key for key in manifest.parameters if key in row):
         value, mark = row[key], row.get(f"{key}_digest")
@@ -75,7 +85,8 @@ def stored(folder: str | Path, trial: str) -> StoredTrial:
         elif mark and results.exists(f"{INPUTS}/{mark}.pickle"):
             given[key] = pickle.loads(results.read(f"{INPUTS}/{mark}.pickle"))
         elif parameters.was_set(key, value):
-            setting[key] = parameters.accept(key, _as_typed(key, value, manifest.spec), key)
+            forms = ChainMap(*(each.get(key, {}) for each in typed))
+            setting[key] = parameters.accept(key, forms.get(json_text(value), value), key)
     arguments = parameters.arguments(setting) | given
     if "seed" in parameters.supplied:
         arguments["seed"] = row["seed"]
@@ -95,21 +106,6 @@ def stored_row(results: Folder, trial: str) -> dict[str, Any]:
         count = "several trials" if rows else "no trial"
         raise SpecError(f"{results.place} has {count} whose id starts with {trial!r}")
     return rows[0]
-
-
-def _as_typed(name: str, value: Any, spec: dict[str, Any]) -> Any:
-    """A column of 1 and 0.5 holds 1.0, but the function was given 1."""
-    if type(value) is not float or not value.is_integer():
-        return value
-    holders = [spec["params"], spec["grid"]]
-    while holders:
-        holder = holders.pop()
-        for key, entry in holder.items():
-            entries = entry if isinstance(entry, list) else [entry]
-            holders += [item for item in entries if isinstance(item, dict)]
-            if key == name and any(type(item) is int and item == value for item in entries):
-                return int(value)
-    return value
 
 
 def _rerun(
@@ -141,7 +137,7 @@ def _rerun(
         np.random.set_state(states[1])
     if shards == 1:
         return results[0]
-    pieces = columns.pivot([result.tables for result in results])
+    pieces = pivot([result.tables for result in results])
     return Result(
         options.combine([dict(result.metrics) for result in results]) if options.combine else {},
         {k: columns.concatenate([t for t in v if t is not None]) for k, v in pieces.items()},

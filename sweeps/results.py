@@ -40,9 +40,9 @@ def load(
     if several:
         pairs = zip(tables, folders, strict=True)
         tables = [t.append_column("sweep", pa.repeat(f.place, len(t))) for t, f in pairs]
-    rows = arrow.concatenate(tables)
+    parameters = [name for each in folders for name in each.manifest.parameters]
+    rows = arrow.concatenate(tables, parameters)
     if several and table == "trials":
-        parameters = [name for each in folders for name in each.manifest.parameters]
         rows = rows.select(arrow.in_trial_order(rows.schema, ["sweep", *parameters]).names)
     if wanted is not None:
         for name in (name for name in wanted if name not in rows.column_names and len(rows.schema)):

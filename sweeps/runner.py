@@ -1,5 +1,6 @@
 """`run`: compare a spec with a folder, and run what is missing."""
 
+import pickle
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 
 from sweeps import columns, display, local
 from sweeps import spec as specs
-from sweeps.changes import Watch, differences
+from sweeps.changes import Watch, changed_defaults, differences
 from sweeps.copying import Mirror
 from sweeps.errors import SpecError
 from sweeps.execution import Execution, Survey
@@ -84,10 +85,6 @@ def prepare(source: Any, out: Any, overrides: Mapping[str, Any] | None) -> tuple
         raise SpecError("--out is a folder on this machine; give a URL to --mirror")
     plan = Plan(*specs.read(source, overrides))
     display.resolve_views(plan.record()["views"], plan.origin.folder)
-    if plan.spec.search:
-        from sweeps.space import Space
-
-        Space(plan)
     return plan, Path(out or Path("results", plan.origin.name)).expanduser()
 
 
@@ -165,15 +162,18 @@ def _tally(plan: Plan, survey: Survey, path: Path) -> str:
 def _must_start_over(plan: Plan, store: Store, changed: list[str], choices: Choices) -> bool:
     if choices.fresh or not changed:
         return choices.fresh
-    same_experiment = store.manifest.experiment == plan.program.name
-    if choices.keep and same_experiment:
+    # A trial's id leaves out defaults, so under new ones the old ids would name other settings.
+    comparable = store.manifest.experiment == plan.program.name and not changed_defaults(
+        plan, store.manifest
+    )
+    if choices.keep and comparable:
         return False
     worked = ~pc.field("status").isin(FAILURES)
     if "trials" not in store.manifest.tables or not store.folder().table(
         "trials", ["trial"], worked
     ):
         return True  # nothing but failures: fixing the code and running again just works
-    keep = "--keep to accept the old trials beside new ones, " if same_experiment else ""
+    keep = "--keep to accept the old trials beside new ones, " if comparable else ""
     raise SpecError(
         f"changed since the trials in {store.path} ran: {'; '.join(changed)}.\n"
         f"Add {keep}--fresh to archive them and start again, or choose another --out."
@@ -198,8 +198,11 @@ def _declare(plan: Plan, store: Store, watch: Watch, changed: bool) -> None:
         if changed:
             manifest.staged = {}  # one trial never mixes shards of two revisions
         store.add_input(manifest.plan, ids)
-        for name, content in plan.parameters.contents.items():
+        for name, content in plan.parameters.attachments.kept.items():
             store.add_input(name, content)
+        if typed := pickle.dumps(dict(plan.parameters.typed)) if plan.parameters.typed else None:
+            store.add_input(f"{digest(typed)}.values", typed)
+        manifest.defaults = manifest.defaults | plan.parameters.default_identities
         if isinstance(plan.program.reference, bytes):
             store.add_input(manifest.spec["pickle"], plan.program.reference)
     if previous and previous != manifest.plan:

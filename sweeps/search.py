@@ -20,12 +20,12 @@ from sweeps.folder import JOURNAL
 from sweeps.journal import Journal
 from sweeps.ledger import Ledger
 from sweeps.plan import Plan, text_of
-from sweeps.space import Space
 from sweeps.store import Store, plain_errors
 from sweeps.study import Candidate, Scores, Study
 from sweeps.trial import Outcome, Task
+from sweeps.values import pivot
 
-REFUSED_AT_FIRST = 20  # if the experiment refuses this many candidates before it accepts one
+PATIENCE = 16  # trials that succeed without an objective, before it is taken for a typo
 _TYPES = {"number": pa.int64(), "repeats": pa.int64(), "trials": pa.list_(pa.string())}
 _TYPES |= dict.fromkeys(["study", "state", "error", "proposal"], pa.string())
 
@@ -47,9 +47,10 @@ class Searches:
         assert plan.spec.search
         self.plan, self.store, self.ledger, self.backlog = plan, store, ledger, backlog
         self.search = plan.spec.search
-        space = Space(plan)
         bases = {text_of(base): base for base in grid.cross(plan.axes)}
-        self.studies = [Study(plan, space, base) for base in bases.values()]
+        self.studies = [Study(plan, base) for base in bases.values()]
+        self.metrics: set[str] = set()  # the names that trials have returned
+        self.successes = 0
         self.results = self._stored_results()  # by trial; None where it failed or diverged
         self.recorded = self._stored_candidates()
         self.saved = dict.fromkeys(self.recorded, 0)  # how many are known to be in the table
@@ -57,7 +58,6 @@ class Searches:
         self.twins: dict[tuple[str, str], deque[Candidate]] = defaultdict(deque)
         self.confirming: dict[str, bool] = {}  # by trial: whether it has finished
         self.winners: dict[str, list[dict[str, Any]]] = {}
-        self.accepted = False
         self.journal: Journal | None = None
         self.rewritten: list[Study] = []
         for study in self.studies:
@@ -85,6 +85,9 @@ class Searches:
             return
         metrics = self.ledger.metrics(outcome)
         self.results[task.trial] = self._scores(outcome.status, metrics)
+        self.successes += outcome.status == "ok"
+        if self.successes == PATIENCE:
+            self._require_objectives()
         study, candidate = self.askers.pop(task.trial)
         candidate.awaited -= 1
         if not candidate.awaited:
@@ -110,7 +113,8 @@ class Searches:
                     rows.append(row)
             self.saved[study.name] = len(study.settled)
         if rows:
-            self.store.add("candidates", columns.from_cells(columns.pivot(rows), _TYPES))
+            names = self.store.manifest.parameters
+            self.store.add("candidates", columns.from_cells(pivot(rows), _TYPES, names))
         self.store.manifest.studies = [study.name for study in self.studies]
         self.store.manifest.winners = [w for winners in self.winners.values() for w in winners]
 
@@ -127,19 +131,15 @@ class Searches:
             for candidate in new:
                 self._admit(study, candidate)
         if study.finished and study.name not in self.winners:
+            self._require_objectives()
             self.winners[study.name] = [self._confirm(study, winner) for winner in study.winners()]
 
     def _admit(self, study: Study, candidate: Candidate) -> None:
         try:
             candidate.shards = self.plan.check(candidate.setting)
         except SpecError as error:  # a corner of the space that makes no sense is just a bad one
-            if not self.accepted and candidate.number + 1 >= min(
-                REFUSED_AT_FIRST, self.search.candidates
-            ):
-                raise
             candidate.state, candidate.refusal = "failed", str(error)
             return
-        self.accepted = True
         # A repeated proposal waits for its twin, so that which of them asks first is not chance.
         queue = self.twins[study.name, text_of(candidate.setting)]
         queue.append(candidate)
@@ -189,17 +189,19 @@ class Searches:
         trial = self.plan.identity(candidate.setting, phase, repeat)
         return Task(trial, candidate.setting, phase, repeat, 0, candidate.shards, candidate.number)
 
+    def _require_objectives(self) -> None:
+        for name in self.search.objectives if self.metrics else ():
+            if not {name, f"metric_{name}"} & self.metrics:
+                near = suggestion(name, sorted(self.metrics))
+                raise SpecError(f"search: the trials have no metric {name!r}; {near}")
+
     def _scores(self, status: str, metrics: Mapping[str, Any]) -> Scores | None:
         if status != "ok":
             return None
+        self.metrics.update(metrics)
         values = []
         for name in self.search.objectives:
-            column = next((c for c in (f"metric_{name}", name) if c in metrics), None)
-            if column is None and not any(self.results.values()):
-                raise SpecError(
-                    f"search: the trials have no metric {name!r}; {suggestion(name, metrics)}"
-                )
-            if (value := metrics.get(column or name)) is None:
+            if (value := metrics.get(f"metric_{name}", metrics.get(name))) is None:
                 return None
             if not isinstance(value, int | float):
                 raise SpecError(f"search: the metric {name} = {brief(value)} is not a number")

@@ -82,6 +82,19 @@ class Sources:
         others = [finder for finder in sys.meta_path if not isinstance(finder, Sources)]
         sys.meta_path[:] = [self, *others]
 
+    def forget_other_versions(self) -> None:
+        """A notebook may hold older modules. Current ones stay, and so do their classes."""
+        loaded = {name: sys.modules[name] for name in self.modules if name in sys.modules}
+        for name, module in loaded.items():
+            loader, path = getattr(module, "__loader__", None), self.modules[name]
+            if not (
+                isinstance(loader, _Loader)
+                and (loader.path, loader.source) == (path, self.files[path])
+            ):
+                for each in loaded:  # the others may refer to it
+                    del sys.modules[each]
+                return
+
     def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> Any:
         if (file := self.modules.get(name)) is None:
             return None

@@ -1,7 +1,7 @@
 """A search's space: Optuna's distributions, and the setting that a proposal stands for."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from optuna.distributions import (
     BaseDistribution,
@@ -9,18 +9,22 @@ from optuna.distributions import (
     FloatDistribution,
     IntDistribution,
 )
+from optuna.samplers import RandomSampler
 
 from sweeps import grid
 from sweeps.errors import SpecError, brief, suggestion
 from sweeps.parameters import Setting, Value
-from sweeps.plan import Plan
 from sweeps.values import JsonText
 
+if TYPE_CHECKING:
+    from sweeps.plan import Plan
+
 MAX_CHOICES = 10_000
+REHEARSALS = 30  # random proposals, of which the experiment must accept one
 
 
 class Space:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: "Plan") -> None:
         """Refuses whatever can be seen to be wrong before the search starts."""
         assert plan.spec.search
         self.plan = plan
@@ -39,6 +43,20 @@ class Space:
                     f"search: {plan.program.name} cannot be selected on {name!r}, only on "
                     f"{', '.join(allowed)}; {suggestion(name, allowed)}"
                 )
+        for base in grid.cross(plan.axes) if plan.options.check else ():
+            self._rehearse(base)
+
+    def _rehearse(self, base: Setting) -> None:
+        sampler, nothing = RandomSampler(0), cast(Any, None)
+        for left in reversed(range(REHEARSALS)):
+            spaces = self.distributions.items()
+            proposal = {k: sampler.sample_independent(nothing, nothing, k, d) for k, d in spaces}
+            try:
+                self.plan.check(base | self.setting(proposal))
+                return
+            except SpecError:
+                if not left:
+                    raise
 
     def setting(self, proposal: Mapping[str, Any]) -> Setting:
         return {name: self._value(name, proposal[name]) for name in self.distributions}

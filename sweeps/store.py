@@ -115,7 +115,7 @@ class Store:
             self.schemas[table] = pq.read_schema(self._find(table, parts[0]))
         schemas = [self.schemas[table] for _ in parts]
         schemas += [pq.read_schema(self._find(table, part)) for part in new]
-        schema = columns.widen(schemas)
+        schema = columns.widen(schemas, self.manifest.parameters)
         if table == "trials":
             schema = columns.in_trial_order(schema, self.manifest.parameters)
         self.schemas[table] = schema

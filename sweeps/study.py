@@ -18,7 +18,6 @@ from optuna.trial import TrialState, create_trial
 
 from sweeps.parameters import Setting
 from sweeps.plan import Plan, describe, text_of
-from sweeps.space import Space
 from sweeps.values import digest
 
 FIRST_RUNG = 4  # the fewest pairs that Wilcoxon's test can tell apart at p = 0.1
@@ -44,14 +43,20 @@ class Candidate:
 
 
 class Study:
-    def __init__(self, plan: Plan, space: Space, base: Setting) -> None:
+    def __init__(self, plan: Plan, base: Setting) -> None:
         assert plan.spec.search
-        self.plan, self.space, self.base, self.search = plan, space, base, plan.spec.search
+        self.plan, self.space, self.base, self.search = plan, plan.space, base, plan.spec.search
         self.directions: list[Any] = list(self.search.objectives.values())
         self.signs = [-1 if direction == "maximize" else 1 for direction in self.directions]
         self.worst = tuple(sign * math.inf for sign in self.signs)
         method = self.search.model_dump(exclude={"space", "candidates", "confirm"})
-        facts = (plan.program.name, plan.spec.seed, plan.spec.repeats, method, space.identity())
+        facts = (
+            plan.program.name,
+            plan.spec.seed,
+            plan.spec.repeats,
+            method,
+            plan.space.identity(),
+        )
         self.name = digest(f"{facts}{text_of(base)}")
         self.label = describe({k: v.cell for k, v in base.items() if k not in plan.spec.params})
 

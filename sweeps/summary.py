@@ -10,6 +10,7 @@ from sweeps import intervals
 from sweeps.errors import SpecError, brief, suggestion
 from sweeps.results import Place, Run, metric_names, varying
 from sweeps.trial import FAILURES
+from sweeps.values import cell, json_text, plain
 
 Choice = Mapping[str, Any]
 
@@ -118,14 +119,18 @@ def _differences(
     gaps = pd.DataFrame(
         {n: pairs[f"{n}_first"] - pairs[f"{n}_second"] for n in values}, pairs.index
     )
-    groups = _grouped(gaps, pairs, keys)
+    # Pooled pairs that share a seed are not independent, so each seed counts once.
+    by_seed = _grouped(gaps, pairs, list(dict.fromkeys([*keys, "seed"]))).mean()
+    groups = _grouped(by_seed.reset_index(drop=True), by_seed.index.to_frame(index=False), keys)
     return _with_keys(groups.size().to_frame("pairs").join(_means(groups)), keys)
 
 
 def _chosen(trials: pd.DataFrame, choice: Choice) -> pd.Series:
     chosen = pd.Series(True, trials.index)
     for name in _columns(trials, list(choice), "compare"):
-        chosen &= trials[name].isna() if choice[name] is None else trials[name] == choice[name]
+        column, value = trials[name], plain(choice[name])
+        matches = column.isna() if value is None else column == cell(value)
+        chosen &= matches if matches.any() else column == json_text(value)
     if not chosen.any():
         raise SpecError(f"compare = {brief(choice)}: no trial has that setting")
     return chosen

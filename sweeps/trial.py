@@ -22,6 +22,12 @@ class Attached(NamedTuple):
     digest: str
 
 
+class Pickled(NamedTuple):
+    """An argument that each trial loads anew, so that none can change it for the next."""
+
+    content: bytes
+
+
 class Task(NamedTuple):
     trial: str
     setting: dict[str, Any]  # of parameters.Value

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
@@ -45,6 +45,11 @@ def cell(value: Any) -> Any:
     """A plain value as a column holds it."""
     too_wide = type(value) is int and not -(2**63) <= value < 2**63
     return json_text(value) if too_wide or isinstance(value, list | dict) else value
+
+
+def pivot(rows: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    names = dict.fromkeys(name for keys in dict.fromkeys(map(tuple, rows)) for name in keys)
+    return {name: [row.get(name) for row in rows] for name in names}
 
 
 def digest(content: bytes | str) -> str:

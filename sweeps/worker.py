@@ -1,7 +1,7 @@
 """Runs packs of trials. A Ray actor wraps `Worker`; nothing here needs Ray."""
 
-import copy
 import os
+import pickle
 import random
 import socket
 import time
@@ -15,9 +15,8 @@ import numpy as np
 
 from sweeps import build, outputs, trial
 from sweeps.program import Program
-from sweeps.protocol import Data, Result, StoredTrial
-from sweeps.trial import Attached, Outcome
-from sweeps.values import SCALARS
+from sweeps.protocol import Result
+from sweeps.trial import Attached, Outcome, Pickled
 from sweeps.watchdog import BlackBox, Clock
 
 SECRET_WORDS = ("KEY", "TOKEN", "SECRET", "PASSWORD")
@@ -104,14 +103,9 @@ class Worker:
             )
 
     def _argument(self, value: Any) -> Any:
-        """A copy, so that a trial which changes its arguments cannot affect the next."""
-        if type(value) in SCALARS:
-            return value
-        if type(value) is not Attached:
-            return copy.deepcopy(value)
-        shared = self.job.attachments[value.digest]
-        read_only = isinstance(shared, Data | StoredTrial | np.ndarray)
-        return shared if read_only else copy.deepcopy(shared)
+        if type(value) is Attached:
+            value = self.job.attachments[value.digest]
+        return pickle.loads(value.content) if type(value) is Pickled else value
 
 
 def without_secrets(text: str) -> str:

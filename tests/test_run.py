@@ -1,5 +1,6 @@
 """Whole runs from Python, on one Ray."""
 
+import enum
 import math
 import os
 from functools import partial
@@ -80,6 +81,40 @@ def test_arguments_are_the_trials_own_and_come_back_in_a_replay():
     assert sweeps.replay("out", rows["trial"].iloc[-1]).metrics == {"value": 8}
 
 
+class Optimiser(enum.Enum):
+    ADAM = "adam"
+    SGD = "sgd"
+
+
+GAIN = 1
+
+
+class Model:
+    def fit(self):
+        return GAIN
+
+
+def test_arguments_have_the_functions_own_classes_and_the_callers_are_untouched(monkeypatch):
+    def train(optimiser: Optimiser, model, start):
+        ours = {"adam": optimiser == Optimiser.ADAM, "known": isinstance(model, Model)}
+        return sweeps.Result(
+            ours | {"gain": model.fit(), "start": repr(start)},
+            tables={
+                "rows": [{"step": 0}, {"step": 1, "late": 0.5}],
+                "indexed": pd.DataFrame({"epoch": [10, 20], "y": 0}).set_index("epoch"),
+            },
+        )
+
+    params = {"model": Model(), "start": {0: (1.0, 2)}}
+    rows = run(train, params=params, grid={"optimiser": ["adam", "sgd"]}, workers=1)
+    assert rows[["adam", "known", "gain"]].to_numpy().tolist() == [[1, 1, 1], [0, 1, 1]]
+    assert "late" in sweeps.load("out", "rows") and "epoch" in sweeps.load("out", "indexed")
+    replayed = sweeps.replay("out", rows.trial[0]).metrics
+    assert replayed == {"adam": True, "known": True, "gain": 1, "start": "{0: (1.0, 2)}"}
+    monkeypatch.setitem(globals(), "GAIN", 100)
+    assert Model().fit() == 100
+
+
 def test_a_failure_is_stored_and_can_be_retried(project, capsys):
     def flaky(x, folder):
         if x == 1 and not os.listdir(folder):  # noqa: PTH208
@@ -144,6 +179,9 @@ def test_a_new_parameter_orphans_nothing(project):
     rows = run("f.py:f", params={"x": 1}, repeats=2, keep=True)
     assert rows[["gain", "shape", "metric_gain"]].to_numpy().tolist() == [[1, "[2, 3]", 1]] * 2
     assert rows["revision"].nunique() == 2 and len(sweeps.summarize(rows)) == 1
+    project.write("f.py", "def f(x, gain=2, shape=(2, 3)): return {'gain': x * gain}")
+    with pytest.raises(sweeps.SpecError, match="the default of gain"):
+        run("f.py:f", params={"x": 1}, keep=True)
 
 
 def test_a_live_functions_revision_follows_what_it_uses():

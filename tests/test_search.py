@@ -99,3 +99,5 @@ def test_repeated_proposals_share_trials_and_a_retry_is_judged_again(project):
 def test_a_misspelt_objective_is_named():
     with pytest.raises(sweeps.SpecError, match="no metric 'los'; did you mean 'loss'"):
         search("out", 10, minimize="los")
+    search("some", 6, experiment=lambda x, k: x if x > 0 else None, minimize="value", repeats=1)
+    assert sweeps.best("some")["x"].item() > 0

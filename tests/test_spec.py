@@ -1,15 +1,19 @@
 """From a spec to its trials, without running any."""
 
+import functools
 import itertools
 import time
 from fractions import Fraction
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import BaseModel
 
+import sweeps
 from sweeps import SpecError, trial
 from sweeps.grid import Range
 from sweeps.runner import prepare
@@ -61,6 +65,46 @@ def test_identity_ignores_defaults_order_and_how_a_trial_is_run():
     assert ids(one) == ids(plan(grid={"b": [2.0], "a": np.array([1])}))
     assert not ids(one) & ids(plan(params={"a": 1, "b": 2}, seed=1))
     assert not ids(one) & ids(plan(params={"a": "1", "b": 2}))
+
+
+def test_objects_are_told_apart_by_what_they_hold():
+    class Adam(BaseModel):
+        kind: Literal["adam"] = "adam"
+
+    class Sgd(BaseModel):
+        kind: Literal["sgd"] = "sgd"
+
+    def fit(optimiser: Adam | Sgd):
+        pass
+
+    kinds = [{"value": {"kind": kind}} for kind in ("adam", "sgd")]
+    assert plan(experiment=fit, grid={"optimiser": kinds}).ids.size == 2
+    closures = [functools.lru_cache(size) for size in (1, 2)]
+    lists = [[plan, ids, plan], [plan, ids, ids]]
+    assert plan(grid={"a": [*closures, *lists, Adam(), Sgd()]}).ids.size == 6
+    frame = pd.DataFrame({"x": [1.0], "s": ["a"]})
+    frame["y"] = 2.0
+    assert plan(grid={"a": [frame, frame.copy(), frame.assign(y=3.0)]}).ids.size == 2
+
+
+def test_a_revision_covers_the_classes_that_a_function_uses():
+    def revision(default, table):
+        class Settings(BaseModel):
+            rate: float = default
+            sizes: ClassVar[dict] = table
+
+        def fit(settings: Settings | None = None):
+            pass
+
+        return plan(experiment=fit).revision
+
+    assert revision(1, {}) == revision(1, {})
+    assert len({revision(1, {}), revision(2, {}), revision(1, {"a": 1})}) == 3
+
+
+def test_a_partial_keeps_its_functions_shards():
+    sharded = sweeps.experiment(shards=lambda _: 4)(lambda x, shard: 0)
+    assert plan(experiment=functools.partial(sharded, x=1)).shards.tolist() == [4]
 
 
 def test_ranges():
@@ -120,6 +164,7 @@ SEARCH = {"space": {"a": [1]}, "minimize": "value", "candidates": 1}
         ({"params": {"rte": 1}}, "params.rte = 1: .* did you mean 'rate'"),
         ({"params": {"layers": 1.5}}, "params.layers = 1.5: .* integer"),
         ({"grid": {"kind": ["adan"]}}, "grid.kind = 'adan': .* did you mean 'adam'"),
+        ({"grid": {"a": range(0)}}, "at least one value"),
         ({"grid": {"a": []}}, "grid.a = .*at least one value"),
         ({"grid": {"a": {"low": 1, "high": 0, "step": 1}}}, "grid.a = .*low must not be above"),
         ({"grid": {"a": {"low": 0, "hihg": 1, "step": 1}}}, "did you mean 'high'"),

@@ -28,13 +28,18 @@ VALUES = st.none() | st.booleans() | st.integers(-9, 9) | st.sampled_from([0.5, 
 @settings(derandomize=True, deadline=None)
 @given(st.lists(st.lists(VALUES, min_size=1, max_size=3), min_size=1, max_size=5))
 def test_a_column_does_not_depend_on_how_its_values_were_batched(batches):
-    tables = [columns.from_cells({"x": list(map(cell, batch))}, {}) for batch in batches]
+    tables = [columns.from_cells({"x": list(map(cell, batch))}, {}, "x") for batch in batches]
     values = [value for batch in batches for value in batch]
     joined = tables[0]
     for table in tables[1:]:
-        joined = columns.concatenate([joined, table])
-    assert joined.equals(columns.from_cells({"x": list(map(cell, values))}, {}))
+        joined = columns.concatenate([joined, table], "x")
+    assert joined.equals(columns.from_cells({"x": list(map(cell, values))}, {}, "x"))
     assert [row["x"] for row in columns.to_rows(joined)] == values
+
+
+def test_a_true_or_false_metric_that_is_sometimes_nan_stays_a_number():
+    parts = [columns.from_cells({"won": batch}, {}) for batch in ([True], [False, math.nan])]
+    assert columns.concatenate(parts)["won"].to_pylist()[:2] == [1, 0]
 
 
 def test_late_widened_and_null_columns_read_alike_everywhere(tmp_path):

@@ -60,6 +60,12 @@ def test_a_comparison_pairs_by_seed(trials):
     assert result.iloc[-1][["loss_low", "loss_high"]].tolist() == pytest.approx(
         test.confidence_interval()
     )
+    pooled = sweeps.summarize(trials, by=[], compare=({"kind": "adam"}, {"kind": "sgd"}))
+    means = trials.groupby(["kind", "seed"])["loss"].mean()
+    ends = stats.ttest_rel(means["adam"], means["sgd"]).confidence_interval()
+    assert pooled[["pairs", "loss_low", "loss_high"]].iloc[0].tolist() == pytest.approx([10, *ends])
+    coded = trials.assign(size=trials["size"].map({1: "[1, 2]", 2: '"auto"'}))
+    assert len(sweeps.summarize(coded, compare=({"size": [1, 2]}, {"size": "auto"}))) == 3
     with pytest.raises(sweeps.SpecError, match="did you mean 'kind'"):
         sweeps.summarize(trials, by="knd")
 

@@ -57,7 +57,7 @@ def submit(
 
     root, contents = bundle.tree(plan)
     origin = replace(
-        plan.origin, name=name, sent_from=plan.origin.workdir, read=plan.parameters.read
+        plan.origin, name=name, sent_from=plan.origin.workdir, read=plan.parameters.attachments.read
     )
     keys = {k: v for k, v in os.environ.items() if choices.mirror and k.startswith("AWS_")}
     contents[head.PARCEL] = pickle.dumps(
