@@ -1,0 +1,2 @@
+experiment: trial.py:trial
+grid: {x: [0.5, 3]}
