@@ -36,7 +36,7 @@ def words(rows: int, length: int) -> bytes:
 def beside(work: str, ours: Callable[[], object], other: Callable[[], object], name: str) -> Row:
     mine, theirs = cpu_seconds(ours, 2), cpu_seconds(other, 2)
     return Row(
-        work, f"{1e3 * mine:.3g} ms", f"{name}: {1e3 * theirs:.3g} ms", f"{theirs / mine:.2f}x"
+        work, f"{1e3 * mine:,.1f} ms", f"{name}: {1e3 * theirs:,.1f} ms", f"{theirs / mine:.2f}x"
     )
 
 
