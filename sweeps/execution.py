@@ -81,7 +81,9 @@ class Execution:
         from sweeps.pool import PACK_SECONDS, Pool
 
         record = _provenance(self.plan)
-        with _stop_requests() as stop, connection as venue:
+        stop = threading.Event()
+        # Twice, since connecting puts Ray's own SIGTERM handler, which dumps a stack, in front.
+        with _stop_requests(stop), connection as venue, _stop_requests(stop):
             pool = self.pool = Pool(venue, self.backlog, self._deliver)
             self.store.manifest.runs.append(record)
             try:
@@ -110,6 +112,10 @@ class Execution:
                         self.save()
                 finally:
                     pool.close()
+        if stop.is_set() and self.saving:
+            raise SweepError(
+                f"stopped, but the last trials could not be saved in {self.store.path}"
+            )
         if stop.is_set():
             self.progress.say(f"Stopped at {line(self.state() | {'remaining': None})}, all saved.")
             raise KeyboardInterrupt
@@ -189,14 +195,14 @@ class Execution:
 
 
 @contextmanager
-def _stop_requests() -> Iterator[threading.Event]:
+def _stop_requests(stop: threading.Event) -> Iterator[None]:
     """Signals only set a flag, so that none can land in the middle of a commit."""
-    stop, previous = threading.Event(), {}
+    previous = {}
     if threading.current_thread() is threading.main_thread():
         for number in (signal.SIGINT, signal.SIGTERM):
             previous[number] = signal.signal(number, lambda *_: stop.set())
     try:
-        yield stop
+        yield
     except Exception:
         if not stop.is_set():  # a signal to the whole process group ends Ray's processes too
             raise

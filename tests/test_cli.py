@@ -56,14 +56,14 @@ def test_signals_lose_nothing_and_leave_nothing_running(project):
         os.killpg(process.pid, number)
         output = process.communicate(timeout=60)[0]
         assert process.returncode == 130 and "To resume: sweeps run spec.yaml --out out" in output
-        assert "Traceback" not in output
+        assert "Traceback" not in output and "SIGTERM received" not in output
         assert_gone(children)
 
     project.sweeps(*command)
     assert sorted(pd.read_parquet("out/trials.parquet")["value"]) == list(range(1, 401))
 
 
-def test_a_first_session(project):
+def test_a_newcomers_first_commands(project):
     assert "own " in project.sweeps("new")
     project.sweeps("new", "own")
     assert "already exists" in project.sweeps("new", "own", code=2)
