@@ -45,7 +45,7 @@ class Network:
     def __init__(self, hidden):
         """No host sees what is in the folder `hidden`, except its own home."""
         self.hidden, self.hosts, self.token = hidden, [], secrets.token_hex(32)
-        shell(f"""ip link set lo up; ip link add lab type bridge
+        shell(f"""ip link set lo up; ip link add lab address 02:00:00:00:00:01 type bridge
             ip address add {LAPTOP}/24 dev lab; ip link set lab up""")
 
     def close(self):
@@ -101,5 +101,6 @@ class Host:
 
     def power_off(self):
         if self.process.poll() is None:
+            shell(f"ip link delete {self.link}")  # or open sockets would keep its address alive
             os.kill(self.pid, 9)
             self.process.wait()
