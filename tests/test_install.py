@@ -35,7 +35,7 @@ def test_the_wheel_runs_table1_from_a_read_only_install(project):
         run("chmod", "-R", "a-w", venv)
     home = {"HOME": str(project.path), "PATH": os.environ["PATH"]}
     command = [*guard, venv / "bin/sweeps", "run", "table1", "--set", "repeats=2"]
-    assert "48 ok" in run(*command, env=home, stdout=subprocess.PIPE).stdout
-    assert list(project.path.glob(".cache/**/*.nbi")), "compiled code was not cached"
+    assert "48 trials in" in run(*command, env=home, stdout=subprocess.PIPE).stdout
+    assert list(project.path.glob(".cache/**/*.nbc")), "compiled code was not cached"
     run(*guard, venv / "bin/sweeps", "report", "results/table1", env=home)
     run("chmod", "-R", "u+w", venv)
