@@ -37,12 +37,12 @@ def tune_rate(folder: Path, count: int = 150) -> float:
 
         logging.disable(logging.WARNING)
         results = tune.Tuner(
-            lambda config: {"value": config["x"] ** 2},
+            lambda config: {"value": config["x"] ** 2, "ended": time.time()},
             param_space={"x": tune.grid_search(list(range(count)))},
             tune_config=tune.TuneConfig(reuse_actors=True),
             run_config=tune.RunConfig(storage_path=str(folder), verbose=0),
         ).fit()
-    times = [result.path and Path(result.path, "result.json").stat().st_mtime for result in results]
+    times = [result.metrics["ended"] for result in results]
     return (count - 1) / (max(times) - min(times))
 
 

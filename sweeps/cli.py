@@ -71,7 +71,8 @@ def run(
         again = shlex.join(word for word in sys.argv[1:] if word != "--fresh")
         print(f"To resume: sweeps {again}", file=sys.stderr)
         raise typer.Exit(130) from None
-    del plan  # a large one is as big as the table
+    del plan
+    runner.release_memory()
     display.conclude(finished := Run(path))
     raise typer.Exit(runner.exit_code(finished))
 

@@ -1,5 +1,6 @@
 """`run`: compare a spec with a folder, and run what is missing."""
 
+import gc
 import pickle
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -76,7 +77,8 @@ def run(
         print(forecast(plan, path, Choices(**choices).retry))
         return pd.DataFrame()
     carry_out(plan, path, Choices(**choices))
-    del plan  # a large one is as big as the table
+    del plan
+    release_memory()
     return Run(path).trials
 
 
@@ -123,6 +125,12 @@ def carry_out(
                 accepted()
             if len(execution.backlog):
                 execution.run(_connection(plan, choices, execution.most_workers))
+
+
+def release_memory() -> None:
+    """Before results are loaded: a large plan is as big as they are, and is held by cycles."""
+    gc.collect()
+    pa.default_memory_pool().release_unused()
 
 
 def exit_code(finished: Run) -> int:

@@ -78,7 +78,6 @@ class Searches:
         width = min(self.search.parallel, self.search.candidates) * self.plan.spec.repeats
         return max(len(self.backlog), len(self.studies) * max(width, self.search.confirm or 0))
 
-    @quiet_optuna()
     def finished(self, task: Task, outcome: Outcome) -> None:
         if task.phase == "confirm":
             self.confirming[task.trial] = True
@@ -91,8 +90,9 @@ class Searches:
         study, candidate = self.askers.pop(task.trial)
         candidate.awaited -= 1
         if not candidate.awaited:
-            self._climb(study, candidate)
-            self._advance(study)
+            with quiet_optuna():
+                self._climb(study, candidate)
+                self._advance(study)
 
     def write(self) -> None:
         """Call within a commit."""

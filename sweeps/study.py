@@ -64,6 +64,11 @@ class Study:
         self.recorded: Mapping[int, str] = {}  # proposals that an earlier run stored, as JSON
         self.settled: list[Candidate] = []
         self.open: deque[Candidate] = deque()
+        self.pruner = None
+        if self.search.prune and len(self.signs) == 1 and plan.spec.repeats > FIRST_RUNG:
+            from sweeps.pruner import PairedPruner  # SciPy's statistics are slow to import
+
+            self.pruner = PairedPruner()
         self.leader: Candidate | None = None
         self.rival: optuna.Study | None = None
 
@@ -128,14 +133,12 @@ class Study:
         self.memory.tell(candidate.number, means)
         self.settled.append(candidate)
         candidate.rival = None
-        prunes = self.search.prune and len(means) == 1 and self.plan.spec.repeats > FIRST_RUNG
-        if not prunes or candidate.state != "complete":
+        if not self.pruner or candidate.state != "complete":
             return
         if self.leader is None or self.signs[0] * (means[0] - self.leader.means()[0]) < 0:
             self.leader = candidate
-            pruner = optuna.pruners.WilcoxonPruner(p_threshold=0.1)
             self.rival = optuna.create_study(
-                directions=self.directions, pruner=pruner, sampler=RandomSampler()
+                directions=self.directions, pruner=self.pruner, sampler=RandomSampler()
             )
             self.rival.add_trial(_by_repeat(candidate))
 

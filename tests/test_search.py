@@ -9,6 +9,7 @@ from optuna.storages import JournalStorage
 from optuna.storages.journal import JournalFileBackend
 
 import sweeps
+from sweeps.pruner import PairedPruner
 
 pytestmark = pytest.mark.usefixtures("shared_ray", "project")
 
@@ -94,6 +95,23 @@ def test_repeated_proposals_share_trials_and_a_retry_is_judged_again(project):
     search("out", 15, retry=True, **keys)
     assert sweeps.best("out")["n"].item() == journal("out").best_params["n"] == 3
     assert sweeps.load("out", "candidates")["number"].tolist() == list(range(15))
+
+
+@pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
+@pytest.mark.parametrize("direction", ["minimize", "maximize"])
+def test_the_pruners_verdicts_are_optunas(direction):
+    def trial(scores):
+        steps = dict(enumerate(map(float, scores)))
+        return optuna.trial.create_trial(value=float(scores.mean()), intermediate_values=steps)
+
+    rng, verdicts = np.random.default_rng(0), []
+    for pairs in [4] * 100 + [8] * 25:
+        study = optuna.create_study(direction=direction)
+        study.add_trial(trial(rng.integers(4, size=16)))
+        other = trial(rng.integers(4, size=pairs) + rng.integers(-2, 3))
+        verdicts.append(PairedPruner().prune(study, other))
+        assert verdicts[-1] == optuna.pruners.WilcoxonPruner().prune(study, other)
+    assert 10 < sum(verdicts) < 115
 
 
 def test_a_misspelt_objective_is_named():
