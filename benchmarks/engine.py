@@ -123,20 +123,23 @@ def searches(folder: Path) -> Iterator[Row]:
             ratio,
             "at most 1.5x",
         )
+
+
+def busy_searches(folder: Path) -> Iterator[Row]:
     rates = dict.fromkeys(["learning_rate", "momentum"], {"low": 0.1, "high": 0.9})
-    search = {"space": rates, "minimize": "epochs", "candidates": 100}
-    sweeps.run(
-        {"experiment": "latching", "repeats": 32, "search": search}, folder / "latching", workers=2
-    )
-    run = Run(folder / "latching").manifest.runs[-1]
-    yield Row(
-        "two workers busy in a `latching` search",
-        f"{run['busy_seconds'] / run['seconds'] / 2:.0%}",
-        target="80%",
-    )
+    for length, set_size, candidates in (60, 50, 100), (80, 100, 40):
+        search = {"space": rates, "minimize": "epochs", "candidates": candidates}
+        params, out = {"length": length, "set_size": set_size}, folder / f"latching{length}"
+        spec = {"experiment": "latching", "repeats": 32, "params": params, "search": search}
+        sweeps.run(spec, out, workers=2)
+        run = Run(out).manifest.runs[-1]
+        each = run["busy_seconds"] / run["trials"] * 1e3
+        work = f"two workers busy in a `latching` search, T = {length} ({each:.0f} ms a trial)"
+        yield Row(work, f"{run['busy_seconds'] / run['seconds'] / 2:.0%}", target="80%")
 
 
 if __name__ == "__main__":
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     with tempfile.TemporaryDirectory() as scratch:
-        print_table("The engine", [*grids(Path(scratch)), *searches(Path(scratch))])
+        parts = grids, searches, busy_searches
+        print_table("The engine", [row for part in parts for row in part(Path(scratch))])

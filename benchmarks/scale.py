@@ -13,7 +13,7 @@ from sweeps import pool
 from sweeps.results import Run
 
 ACTOR_BYTES = 110e6
-WAVES = 25  # one-second trials for each actor
+WAVES = 100  # one-second trials for each actor: enough to outlast their start on two cores
 
 
 def nap() -> dict[str, float]:
@@ -32,12 +32,11 @@ def rows() -> Iterator[Row]:
 
     pool.Pool._returned = sampled
     with tempfile.TemporaryDirectory() as folder:
-        trials = sweeps.run(
-            {"experiment": nap, "repeats": actors * WAVES * 2}, folder, workers=actors
-        )
+        trials = sweeps.run({"experiment": nap, "repeats": actors * WAVES}, folder, workers=actors)
         assert Run(folder).manifest.runs[-1]["packs"] >= len(trials)  # one trial in each
     # From when the last actor joined until the work began to run out.
     start, end = trials.groupby("worker")["began"].min().max() + 1, trials["began"].max() - 1
+    assert end - start > 10, "the actors took too long to start; raise WAVES"
     inside = (trials["began"] + trials["seconds"]).clip(start, end) - trials["began"].clip(
         start, end
     )
@@ -51,7 +50,7 @@ def rows() -> Iterator[Row]:
     cost = (spent[-1] - spent[0]) / (len(spent) - 1)
     yield Row("the driver's CPU time for a pack, storing included", f"{cost * 1e3:.2f} ms")
     # A pack lasts at least DRIVER_SECONDS for each worker, and holds whole one-second trials.
-    load = max(cost * n / max(int(n * pool.DRIVER_SECONDS), 1) for n in range(1, 2001))
+    load = max(cost * n / max(int(n * pool.DRIVER_SECONDS / 1.001), 1) for n in range(1, 2001))
     yield Row("so its greatest load with up to 2,000 cores (an estimate)", f"{load:.0%} of a core")
 
 

@@ -21,7 +21,7 @@ from sweeps.watchdog import LastWords, last_words
 from sweeps.worker import Job, Worker
 
 PACK_SECONDS = 0.1  # long enough to hide a round trip, short enough to spread the last packs
-DRIVER_SECONDS = 0.002  # packs last at least this much for each worker, or the driver lags
+DRIVER_SECONDS = 0.004  # packs last at least this much for each worker, or the driver lags
 MAX_PACK = 4096
 WARY_PACKS = 100  # the first packs grow only on success, so that a broken sweep can stop early
 IDLE_SECONDS = 30  # then an actor ends, so that its node can go or serve another sweep
