@@ -1,5 +1,6 @@
 """What a run says while it works, on standard error."""
 
+import sys
 import time
 from collections import Counter
 from datetime import timedelta
@@ -18,9 +19,14 @@ REPEATED_ERRORS = 3  # reports of one error; the rest are counted
 class Progress:
     def __init__(self) -> None:
         self.console = Console(
-            stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True
+            stderr=True,
+            force_jupyter=False,
+            markup=False,
+            highlight=False,
+            emoji=False,
+            soft_wrap=True,
         )
-        self.live = self.console.is_terminal or self.console.is_jupyter
+        self.live = sys.stderr.isatty()  # a notebook gets lines: a bar there would need ipywidgets
         columns = BarColumn(), TextColumn("{task.description}", markup=False)
         self.bar = Bar(*columns, console=self.console, auto_refresh=False, transient=True)
         self.row = self.bar.add_task("")
