@@ -48,6 +48,12 @@ def from_cells(
     return pa.Table.from_arrays(arrays, schema=pa.schema(fields))
 
 
+def trial_ids(joined: bytes) -> pa.Array:
+    """From ids laid end to end, as a plan keeps them."""
+    fixed = pa.Array.from_buffers(pa.binary(16), len(joined) // 16, [None, pa.py_buffer(joined)])
+    return fixed.cast(pa.binary()).cast(pa.string())
+
+
 def to_rows(table: pa.Table) -> list[dict[str, Any]]:
     """With JSON text decoded."""
     coded = [field.name for field in table.schema if is_json(field)]

@@ -176,8 +176,7 @@ class Execution:
         self.ran += 1
         self.statuses[outcome.status] += 1
         if outcome.status in FAILURES:
-            varied = {k: v.cell for k, v in task.setting.items() if k not in self.plan.spec.params}
-            setting = describe(varied | {"repeat": task.repeat})
+            setting = describe(self.plan.varied(task.setting) | {"repeat": task.repeat})
             self.progress.failure(task.trial, setting, outcome.status, outcome.error or "")
             if text_of(task.setting) in self.probes:
                 self.probes[text_of(task.setting)] = True

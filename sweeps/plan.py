@@ -65,6 +65,10 @@ class Plan:
             points.append(axis[at])
         return {name: value for point in reversed(points) for name, value in point.items()}
 
+    def varied(self, setting: Setting) -> dict[str, Any]:
+        """The cells that tell a setting from the others, for messages."""
+        return {k: v.cell for k, v in setting.items() if k not in self.spec.params}
+
     def identity(self, setting: Setting, phase: str, repeat: int) -> str:
         return trial.identity(self.program.name, self.spec.seed, phase, repeat, text_of(setting))
 
@@ -79,7 +83,7 @@ class Plan:
                 check(arguments)
             return shards(arguments) if shards else 1
         except ValueError as error:
-            varied = {k: v.cell for k, v in setting.items() if k not in self.spec.params}
+            varied = self.varied(setting)
             raise SpecError(f"{error} (at {describe(varied)})" if varied else str(error)) from None
 
     def tasks(self, missing: NDArray[np.bool_]) -> Iterator[Task]:

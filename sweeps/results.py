@@ -99,8 +99,7 @@ class Run:
                 [pc.list_flatten(rows["trials"]).combine_chunks(), confirming]
             ).unique()
         ids = self.stored.read(f"{INPUTS}/{self.manifest.plan}") if self.manifest.plan else b""
-        fixed = pa.Array.from_buffers(pa.binary(16), len(ids) // 16, [None, pa.py_buffer(ids)])
-        return fixed.cast(pa.binary()).cast(pa.string())
+        return arrow.trial_ids(ids)
 
     def load(
         self, table: str, columns: Sequence[str] | None = None, filters: Any = None

@@ -140,7 +140,8 @@ def exit_code(finished: Run) -> int:
 def _survey(plan: Plan, folder: Folder, manifest: Manifest, retry: bool) -> Survey:
     if "trials" not in manifest.tables:
         return Survey(Counter(), np.ones(plan.ids.shape, bool), 0, set())
-    stored, planned = folder.table("trials", ["trial", "status"]), _planned(plan)
+    stored = folder.table("trials", ["trial", "status"])
+    planned = columns.trial_ids(plan.ids.tobytes())
     failed = pc.field("status").isin(FAILURES)
     again = set(stored.filter(failed)["trial"].to_pylist()) if retry else set()
     stored = stored.filter(~failed) if retry else stored
@@ -148,10 +149,6 @@ def _survey(plan: Plan, folder: Folder, manifest: Manifest, retry: bool) -> Surv
     done = pc.is_in(planned, ours["trial"]).to_numpy(zero_copy_only=False)
     counts = Counter({c["values"]: c["counts"] for c in ours["status"].value_counts().to_pylist()})
     return Survey(counts, ~done.reshape(plan.ids.shape), len(stored) - len(ours), again)
-
-
-def _planned(plan: Plan) -> pa.Array:
-    return pa.array(plan.ids.ravel(), pa.binary(16)).cast(pa.binary()).cast(pa.string())
 
 
 def _tally(plan: Plan, survey: Survey, path: Path) -> str:

@@ -58,7 +58,7 @@ class Study:
             plan.space.identity(),
         )
         self.name = digest(f"{facts}{text_of(base)}")
-        self.label = describe({k: v.cell for k, v in base.items() if k not in plan.spec.params})
+        self.label = describe(plan.varied(base))
 
         self.memory = optuna.create_study(directions=self.directions, sampler=self._sampler(0))
         self.recorded: Mapping[int, str] = {}  # proposals that an earlier run stored, as JSON
