@@ -13,9 +13,10 @@ import pandas as pd
 import sweeps
 from common import Row, cpu_seconds, print_table, process_seconds
 from rnn_kernels import smrnn
-from sweeps.experiments import reading, sequences
-from sweeps.experiments.classify import Classify, classify
-from sweeps.experiments.latching import Latching, latching
+from sweeps.experiments import reading
+from sweeps.experiments.classify import sequences
+from sweeps.experiments.classify.experiment import Classify, classify
+from sweeps.experiments.latching.experiment import Latching, latching
 from sweeps.experiments.training import Part
 
 RNG = np.random.default_rng(0)

@@ -14,9 +14,9 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 import sweeps
 from common import Row, print_table
-from sweeps.local import local_ray
-from sweeps.results import Run
-from sweeps.spec import Resources
+from sweeps.compute.local import local_ray
+from sweeps.planning.spec import Resources
+from sweeps.results.loading import Run
 
 
 def square(x: float) -> float:

@@ -101,7 +101,7 @@ def beside_pyrenn(case: int, folder: str) -> Row:
 
 
 def whole_trial(samples: int) -> Row:
-    from sweeps.experiments.identify import identify
+    from sweeps.experiments.identify.experiment import identify
 
     seconds = cpu_seconds(lambda: identify(plant="maglev", length=samples), repeats=1)
     return Row(f"`identify()` with its defaults, {samples:,} samples of maglev", f"{seconds:.2f} s")

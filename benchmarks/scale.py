@@ -9,8 +9,8 @@ import psutil
 
 import sweeps
 from common import Row, print_table
-from sweeps import pool
-from sweeps.results import Run
+from sweeps.compute import pool
+from sweeps.results.loading import Run
 
 ACTOR_BYTES = 110e6
 WAVES = 100  # one-second trials for each actor: enough to outlast their start on two cores

@@ -16,8 +16,9 @@ from typing import NamedTuple
 import numpy as np
 
 from common import Row, cpu_seconds, one_core, print_table, process_seconds
-from rnn_kernels import simd, smrnn
-from rnn_kernels.jit import jit
+from rnn_kernels import smrnn
+from rnn_kernels.codegen import simd
+from rnn_kernels.codegen.jit import jit
 
 RATE, MOMENTUM = 0.1, 0.4
 

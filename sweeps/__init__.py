@@ -4,21 +4,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from sweeps.display import show as show
+    from sweeps.api import predict as predict
+    from sweeps.engine.replaying import replay as replay
+    from sweeps.engine.replaying import stored as stored
+    from sweeps.engine.runner import run as run
     from sweeps.errors import SpecError as SpecError
     from sweeps.errors import SweepError as SweepError
-    from sweeps.experiments.predicting import predict as predict
     from sweeps.protocol import Data as Data
     from sweeps.protocol import Result as Result
     from sweeps.protocol import StoredTrial as StoredTrial
     from sweeps.protocol import experiment as experiment
-    from sweeps.replaying import replay as replay
-    from sweeps.replaying import stored as stored
-    from sweeps.reporting import plots as plots
-    from sweeps.reporting import report as report
-    from sweeps.results import load as load
-    from sweeps.runner import run as run
-    from sweeps.summary import summarize as summarize
+    from sweeps.results.loading import load as load
+    from sweeps.results.summary import summarize as summarize
+    from sweeps.views.display import show as show
+    from sweeps.views.html.page import plots as plots
+    from sweeps.views.html.page import report as report
     from sweeps.views.search import best as best
 
 # Imported on first use: a worker needs no pandas, and `sweeps --help` needs none of it.
@@ -30,15 +30,15 @@ _HOMES = {
     "SweepError": "errors",
     "best": "views.search",
     "experiment": "protocol",
-    "load": "results",
-    "plots": "reporting",
-    "predict": "experiments.predicting",
-    "replay": "replaying",
-    "report": "reporting",
-    "run": "runner",
-    "show": "display",
-    "stored": "replaying",
-    "summarize": "summary",
+    "load": "results.loading",
+    "plots": "views.html.page",
+    "predict": "api",
+    "replay": "engine.replaying",
+    "report": "views.html.page",
+    "run": "engine.runner",
+    "show": "views.display",
+    "stored": "engine.replaying",
+    "summarize": "results.summary",
 }
 __all__ = list(_HOMES)
 

@@ -14,8 +14,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-KEEP_ALL = frozenset({"weights", "curves"})
-
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -80,9 +78,20 @@ class Options:
     views: tuple[str, ...] = ()
     shards: Callable[[Mapping[str, Any]], int] | None = None
     combine: Callable[[list[dict[str, Any]]], Mapping[str, Any]] | None = None
+    keeps: tuple[str, ...] = ()
 
 
-def experiment(**options: Any) -> Callable[[F], F]:
+def experiment(
+    *,
+    revision: int | None = None,
+    check: Callable[[Mapping[str, Any]], None] | None = None,
+    preload: tuple[str, ...] = (),
+    objectives: tuple[str, ...] = (),
+    views: tuple[str, ...] = (),
+    shards: Callable[[Mapping[str, Any]], int] | None = None,
+    combine: Callable[[list[dict[str, Any]]], Mapping[str, Any]] | None = None,
+    keeps: tuple[str, ...] = (),
+) -> Callable[[F], F]:
     """Tell the engine more about a function. The function itself is unchanged.
 
     revision: stands in for the hash of the source. Raise it whenever results would change.
@@ -95,8 +104,9 @@ def experiment(**options: Any) -> Callable[[F], F]:
     shards: gets a setting's parameters and says how many parts its trials have. The function is
         called once for each `shard` from 0, and the parts' tables are stored in that order.
     combine: makes a trial's metrics from its shards' metrics, in order. Not called for one shard.
+    keeps: the optional outputs that a spec may list under `keep`. `replay` asks for them all.
     """
-    declared = Options(**options)
+    declared = Options(revision, check, preload, objectives, views, shards, combine, keeps)
 
     def mark(function: F) -> F:
         function.sweep_options = declared  # type: ignore[attr-defined]

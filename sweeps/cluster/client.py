@@ -12,9 +12,9 @@ import requests
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobDetails, JobStatus, JobSubmissionClient
 
-from sweeps.cluster.attach import TOKEN_ADVICE
+from sweeps.compute.attach import TOKEN_ADVICE
 from sweeps.errors import SpecError, SweepError, suggestion
-from sweeps.folder import MANIFEST, Folder
+from sweeps.storage.folder import MANIFEST, Folder
 
 LINK = "rnn-sweeps"  # in the head's log folder, to the results
 TIMEOUTS = (5, 120)  # to connect, and between bytes

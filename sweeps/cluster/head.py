@@ -11,8 +11,8 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from sweeps import build
 from sweeps.cli import plain_exit
+from sweeps.code import build
 
 PARCEL = ".submission"
 ACCEPTED = "Results are in"
@@ -33,9 +33,10 @@ def link_results() -> None:
 
 def run(wanted_build: str) -> int:
     build.require(wanted_build, "the cluster")  # before reading that build's pickle
-    from sweeps import display, runner
-    from sweeps.plan import Plan
-    from sweeps.results import Run
+    from sweeps.engine import runner
+    from sweeps.planning.plan import Plan
+    from sweeps.results.loading import Run
+    from sweeps.views import display
 
     parcel = pickle.loads(Path(PARCEL).read_bytes())
     os.environ.update(parcel.credentials)

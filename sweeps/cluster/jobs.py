@@ -15,17 +15,18 @@ from typing import Any, NamedTuple
 import pandas as pd
 from ray.job_submission import JobDetails, JobStatus
 
-from sweeps import formats, progress, runner
-from sweeps.build import build
-from sweeps.cluster import bundle, head
+from sweeps.cluster import head
 from sweeps.cluster.client import Cluster, HeadFolder
-from sweeps.copying import Copier, follows
+from sweeps.code.build import build
+from sweeps.code.program import Program
+from sweeps.compute import bundle
+from sweeps.engine import progress, runner
 from sweeps.errors import SpecError, SweepError, suggestion
-from sweeps.folder import Folder
-from sweeps.program import Program
-from sweeps.spec import Origin, Spec
-from sweeps.store import Store, plain_errors
-from sweeps.views import Table
+from sweeps.planning.spec import Origin, Spec
+from sweeps.storage.copying import Copier, follows
+from sweeps.storage.folder import Folder
+from sweeps.storage.store import Store, plain_errors
+from sweeps.views import Table, formats
 
 START_SECONDS = 15  # `submit` waits at most this long to hear that the head accepts the sweep
 STOP_SECONDS = 60  # for a cancelled job to save and to update its mirror

@@ -63,7 +63,7 @@ class Classifier:
         """
         import pandas as pd
 
-        from sweeps.experiments import sequences
+        from sweeps.experiments.classify import sequences
 
         if isinstance(data, str | Path):
             content = Path(data).expanduser().read_bytes()
@@ -97,9 +97,13 @@ class Classifier:
         return values if self.alphabet else (values - self.mean) / self.deviation
 
 
+def predict(folder: str | Path, data: Any, trial: str | None, **columns: Any) -> "pd.DataFrame":
+    return Classifier.load(folder, trial).predict(data, **columns).reset_index()
+
+
 def _best_trial(results: str | Path) -> str:
     import sweeps
-    from sweeps.results import Run
+    from sweeps.results.loading import Run
 
     run = Run(results)
     if run.spec.get("search"):

@@ -2,7 +2,7 @@
 
 A view is a function that yields items. A parameter named `run` receives a `sweeps.results.Run`;
 any other receives the table of that name as a DataFrame. In a spec, `views: [table1]` means the
-function `view` of `sweeps.views.table1`.
+view of that name in `sweeps.catalog`.
 """
 
 from collections.abc import Callable

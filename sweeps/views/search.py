@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import pandas as pd
 
 from sweeps.errors import SpecError
-from sweeps.formats import exact, text
-from sweeps.results import Place, Run, parameter_names
-from sweeps.summary import as_numbers, summarize
+from sweeps.results.loading import Place, Run, parameter_names
+from sweeps.results.summary import as_numbers, summarize
 from sweeps.trial import FAILURES
 from sweeps.views import Item, Table
+from sweeps.views.formats import exact, text
 from sweeps.views.summary import with_interval
 
 

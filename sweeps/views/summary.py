@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from sweeps.formats import exact, text
-from sweeps.results import Run
-from sweeps.summary import summarize
+from sweeps.results.loading import Run
+from sweeps.results.summary import summarize
 from sweeps.views import Item, Table
+from sweeps.views.formats import exact, text
 
 MAX_ROWS = 60
 

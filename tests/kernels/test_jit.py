@@ -10,7 +10,7 @@ import pytest
 
 import rnn_kernels
 
-HEADER = "from rnn_kernels.jit import jit\n"
+HEADER = "from rnn_kernels.codegen.jit import jit\n"
 CALLEE = HEADER + "@jit(inline=True)\ndef number(): return {}"
 CALLER = HEADER + "from rnn_kernels.{} import number\n@jit\ndef kernel(): return number()"
 RUN = """
@@ -32,8 +32,9 @@ def package(tmp_path):
     }.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(text)
-    for name in ("__init__.py", "jit.py"):
-        shutil.copy(Path(rnn_kernels.__file__).with_name(name), root)
+    (root / "codegen").mkdir()
+    for name in ("__init__.py", "codegen/__init__.py", "codegen/jit.py"):
+        shutil.copy(Path(rnn_kernels.__file__).parent / name, root / name)
     return root
 
 

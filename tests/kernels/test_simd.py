@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from rnn_kernels import elementary, simd
-from rnn_kernels.jit import jit
+from rnn_kernels.codegen import elementary, simd
+from rnn_kernels.codegen.jit import jit
 
 
 @jit

@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 
 import smrnn_oracle as oracle
-from rnn_kernels import simd, smrnn
+from rnn_kernels import smrnn
+from rnn_kernels.codegen import simd
 from rnn_kernels.smrnn import Departures, Sequences
 
 CASES = json.loads((Path(__file__).parents[1] / "reference/smrnn.json").read_text())["cases"]

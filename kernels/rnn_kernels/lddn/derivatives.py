@@ -6,10 +6,10 @@ The kernels read a tape that `forward.run` has filled with the same weights.
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rnn_kernels.jit import jit
+from rnn_kernels.codegen.jit import jit
+from rnn_kernels.codegen.simd import fma, load, splat, store
 from rnn_kernels.lddn.forward import LANES, Batch, chosen, run, scored
 from rnn_kernels.lddn.structure import LOGISTIC, TANH, Floats, Network, Wiring
-from rnn_kernels.simd import fma, load, splat, store
 
 
 @jit(inline=True, _nrt=False)

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rnn_kernels.elementary import sigmoid, tanh
-from rnn_kernels.jit import jit
+from rnn_kernels.codegen.elementary import sigmoid, tanh
+from rnn_kernels.codegen.jit import jit
+from rnn_kernels.codegen.simd import fma, load, splat, store
 from rnn_kernels.lddn.structure import LOGISTIC, TANH, Floats, Network, Wiring
-from rnn_kernels.simd import fma, load, splat, store
 
 
 def firing(lanes: int) -> Any:

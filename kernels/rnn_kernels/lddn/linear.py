@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rnn_kernels.jit import jit
+from rnn_kernels.codegen.jit import jit
 from rnn_kernels.lddn.forward import chosen
 from rnn_kernels.lddn.structure import LOGISTIC, Floats, Network, Wiring
 

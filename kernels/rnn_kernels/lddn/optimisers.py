@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rnn_kernels.jit import jit
+from rnn_kernels.codegen.jit import jit
+from rnn_kernels.codegen.simd import fma, load, reduce_sum, splat
 from rnn_kernels.lddn.derivatives import backpropagate, differentiate, tangent_ring
 from rnn_kernels.lddn.forward import Batch, run
 from rnn_kernels.lddn.linear import transitions
 from rnn_kernels.lddn.structure import Floats, Wiring
-from rnn_kernels.simd import fma, load, reduce_sum, splat
 
 CHUNK = 128  # time steps of the Jacobian held at once
 FIRST_DAMPING, LEAST_DAMPING = 1e-2, 1e-15

@@ -7,16 +7,16 @@ over each segment, and the segment level over one "segment" whose inputs are the
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from rnn_kernels import simd
-from rnn_kernels.elementary import sigmoid
-from rnn_kernels.simd import maximum, select
-from rnn_kernels.smrnn.flow import Variable, each, index, known, least, loop, repeat, when
+from rnn_kernels.codegen import simd
+from rnn_kernels.codegen.elementary import sigmoid
+from rnn_kernels.codegen.flow import Variable, each, index, known, least, loop, repeat, when
+from rnn_kernels.codegen.matrices import Matrix, product_transposed, transpose
+from rnn_kernels.codegen.simd import maximum, select
+from rnn_kernels.codegen.tracing import Value
 from rnn_kernels.smrnn.inputs import Frames
 from rnn_kernels.smrnn.layouts import Pairs, RowOf, Rows, spread
 from rnn_kernels.smrnn.machine import Machine, Sequence, slope
-from rnn_kernels.smrnn.matrices import Matrix, product_transposed, transpose
 from rnn_kernels.smrnn.memory import GROUP
-from rnn_kernels.tracing import Value
 
 Layout = Rows | Pairs
 NARROW = 32  # bytes in the smallest vector of pairs: four segments in float32

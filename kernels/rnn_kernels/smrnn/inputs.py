@@ -6,10 +6,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from rnn_kernels.simd import fma
-from rnn_kernels.smrnn.flow import Variable, index, loop, pieces, when
-from rnn_kernels.smrnn.matrices import Matrix, product
-from rnn_kernels.tracing import Array, Value
+from rnn_kernels.codegen.flow import Variable, index, loop, pieces, when
+from rnn_kernels.codegen.matrices import Matrix, product
+from rnn_kernels.codegen.simd import fma
+from rnn_kernels.codegen.tracing import Array, Value
 
 
 class Frames:

@@ -6,17 +6,17 @@ from typing import Any
 
 from llvmlite import ir
 
-from rnn_kernels import simd
-from rnn_kernels.jit import jit
+from rnn_kernels.codegen import simd
+from rnn_kernels.codegen.flow import Variable, loop, repeat, subnormals_flushed, when
+from rnn_kernels.codegen.jit import jit
+from rnn_kernels.codegen.matrices import Matrix
+from rnn_kernels.codegen.tracing import Array, Value, convert, traced
 from rnn_kernels.smrnn.bptt import Unrolled
-from rnn_kernels.smrnn.flow import Variable, loop, repeat, subnormals_flushed, when
 from rnn_kernels.smrnn.machine import Machine
-from rnn_kernels.smrnn.matrices import Matrix
 from rnn_kernels.smrnn.memory import Variant
 from rnn_kernels.smrnn.momentum import Momentum
 from rnn_kernels.smrnn.rtrl import Carried
 from rnn_kernels.smrnn.training import Settings
-from rnn_kernels.tracing import Array, Value, convert, traced
 
 
 def quantum(itemsize: int) -> int:

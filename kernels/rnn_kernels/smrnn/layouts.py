@@ -12,11 +12,11 @@ from functools import reduce
 from operator import add
 from typing import Any
 
-from rnn_kernels import simd
-from rnn_kernels.simd import fma, shuffle
-from rnn_kernels.smrnn.flow import Variable, afresh, each, loop, together
-from rnn_kernels.smrnn.matrices import Matrix, exchange, fold, product, product_transposed
-from rnn_kernels.tracing import Value
+from rnn_kernels.codegen import simd
+from rnn_kernels.codegen.flow import Variable, afresh, each, loop, together
+from rnn_kernels.codegen.matrices import Matrix, exchange, fold, product, product_transposed
+from rnn_kernels.codegen.simd import fma, shuffle
+from rnn_kernels.codegen.tracing import Value
 
 RowOf = Callable[[Any], Any]  # from a segment of the group to a row of a table
 

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from rnn_kernels.elementary import sigmoid
-from rnn_kernels.simd import fma
+from rnn_kernels.codegen.elementary import sigmoid
+from rnn_kernels.codegen.flow import Variable, loop, together
+from rnn_kernels.codegen.matrices import Matrix, product, product_transposed
+from rnn_kernels.codegen.simd import fma
+from rnn_kernels.codegen.tracing import Array, Value, convert
 from rnn_kernels.smrnn import memory
-from rnn_kernels.smrnn.flow import Variable, loop, together
 from rnn_kernels.smrnn.inputs import Frames, Symbols
-from rnn_kernels.smrnn.matrices import Matrix, product, product_transposed
 from rnn_kernels.smrnn.network import Units
-from rnn_kernels.tracing import Array, Value, convert
 
 
 def slope(state: Value) -> Value:

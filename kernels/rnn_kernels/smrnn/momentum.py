@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterator
 
-from rnn_kernels.simd import fma, full_like, reduce_sum, select, sqrt
-from rnn_kernels.smrnn.flow import Variable, index, loop, when
+from rnn_kernels.codegen.flow import Variable, index, loop, when
+from rnn_kernels.codegen.simd import fma, full_like, reduce_sum, select, sqrt
+from rnn_kernels.codegen.tracing import Value
 from rnn_kernels.smrnn.machine import Machine
-from rnn_kernels.tracing import Value
 
 
 class Momentum:

@@ -7,14 +7,14 @@ from typing import Any
 
 from llvmlite import ir
 
-from rnn_kernels.elementary import sigmoid
-from rnn_kernels.simd import fma, select
-from rnn_kernels.smrnn.flow import Variable, each, index, loop
+from rnn_kernels.codegen.elementary import sigmoid
+from rnn_kernels.codegen.flow import Variable, each, index, loop
+from rnn_kernels.codegen.matrices import Matrix, product
+from rnn_kernels.codegen.simd import fma, select
+from rnn_kernels.codegen.tracing import Array, Value
 from rnn_kernels.smrnn.inputs import Frames
 from rnn_kernels.smrnn.machine import Machine, Sequence, slope
-from rnn_kernels.smrnn.matrices import Matrix, product
 from rnn_kernels.smrnn.memory import round_up
-from rnn_kernels.tracing import Array, Value
 
 
 def _add(out: Matrix, source: Matrix, count: Any) -> None:

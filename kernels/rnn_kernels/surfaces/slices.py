@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rnn_kernels.elementary import log10, sigmoid, tanh
-from rnn_kernels.jit import jit
-from rnn_kernels.lddn.structure import LINEAR, TANH, Indices, Network
-from rnn_kernels.simd import (
+from rnn_kernels.codegen.elementary import log10, sigmoid, tanh
+from rnn_kernels.codegen.jit import jit
+from rnn_kernels.codegen.simd import (
     VECTOR_BYTES,
     fma,
     load,
@@ -23,10 +22,11 @@ from rnn_kernels.simd import (
     splat,
     store,
 )
+from rnn_kernels.codegen.tracing import Array, Value, traced
+from rnn_kernels.lddn.structure import LINEAR, TANH, Indices, Network
 from rnn_kernels.surfaces import finder
 from rnn_kernels.surfaces.finder import MARK, MARK_SLOPE, MISS, READINGS, Floats
 from rnn_kernels.surfaces.two_weights import TINY, aligned
-from rnn_kernels.tracing import Array, Value, traced
 
 LANES = VECTOR_BYTES  # eight registers
 PART = LANES // 2  # tanh needs the other registers

@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rnn_kernels.elementary import log10_normal, tanh
-from rnn_kernels.jit import jit
-from rnn_kernels.simd import VECTOR_BYTES, fma, load, select, splat, store
+from rnn_kernels.codegen.elementary import log10_normal, tanh
+from rnn_kernels.codegen.jit import jit
+from rnn_kernels.codegen.simd import VECTOR_BYTES, fma, load, select, splat, store
+from rnn_kernels.codegen.tracing import Value, traced
 from rnn_kernels.surfaces.finder import Floats
-from rnn_kernels.tracing import Value, traced
 
 LANES = VECTOR_BYTES // 2  # four registers
 BLOCK = 256

@@ -1,0 +1,1 @@
+"""Generates and compiles vector code. Knows nothing of networks."""

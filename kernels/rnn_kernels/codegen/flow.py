@@ -1,0 +1,173 @@
+"""Loops, branches and variables for traced code. A size is a Python int when it is compiled in."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import pairwise, zip_longest
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils
+
+from rnn_kernels.codegen import simd
+from rnn_kernels.codegen.tracing import Array, Value, builder, convert, emitting_into
+
+INDEX = ir.IntType(64)
+
+
+def known(*sizes: Any) -> bool:
+    return all(isinstance(size, int) for size in sizes)
+
+
+def index(x: Any) -> Value:
+    return convert(x, INDEX)
+
+
+def least(a: Any, b: Any) -> Any:
+    return min(a, b) if known(a, b) else simd.minimum(a, b)
+
+
+class Variable:
+    """A value that a run-time loop or branch changes. It ends up in a register."""
+
+    def __init__(self, initial: Any):
+        initial = index(initial) if known(initial) else initial
+        self.model, self.slot = initial, cgutils.alloca_once(builder(), initial.ir.type)
+        self.set(initial)
+
+    def get(self) -> Value:
+        return Value(builder().load(self.slot, typ=self.model.ir.type))
+
+    def set(self, x: Any) -> None:
+        builder().store(simd.full_like(self.model, x).ir, self.slot)
+
+
+@contextmanager
+def when(condition: Value) -> Iterator[None]:
+    with builder().if_then(condition.ir):
+        yield
+
+
+def repeat(condition: Callable[[], Value]) -> Iterator[None]:
+    """`for _ in repeat(condition)` is a run-time `while`."""
+    b = builder()
+    head, body, done = (b.append_basic_block(name) for name in ("head", "body", "done"))
+    b.branch(head)
+    b.position_at_end(head)
+    b.cbranch(condition().ir, body, done)
+    b.position_at_end(body)
+    yield
+    # Loops are shaped by hand; LLVM's unrolling would only add compile time.
+    hints = [b.module.add_metadata([f"llvm.loop.{hint}"]) for hint in _LEAVE_ALONE]
+    identity = b.module.add_metadata([b.function.name + head.name])
+    identity.operands = (identity, *hints)
+    b.branch(head).set_metadata("llvm.loop", identity)
+    b.position_at_end(done)
+
+
+_LEAVE_ALONE = ("unroll.disable", "disable_nonforced")
+
+
+def loop(stop: Any, start: Any = 0, step: Any = 1) -> Iterator[Value]:
+    """A run-time `range`, whose body is traced once."""
+    counter = Variable(start)
+    for _ in repeat(lambda: counter.get() < stop):
+        yield counter.get()
+        counter.set(counter.get() + step)
+
+
+def each(stop: Any, step: int = 1) -> Iterator[Any]:
+    """Unrolled if `stop` is known, and otherwise a run-time loop."""
+    return iter(range(0, stop, step)) if known(stop) else loop(stop, step=step)
+
+
+def together(stop: Any, step: int = 1) -> Iterator[Any]:
+    """`each`, for independent rounds without branches. Unrolled rounds advance side by side.
+
+    A processor looks only so far ahead, and one long chain of dependent work fills its view.
+    """
+    if not known(stop):
+        yield from loop(stop, step=step)
+        return
+    code = builder().block.instructions
+    marks = [len(code)]
+    for i in range(0, stop, step):
+        yield i
+        marks.append(len(code))
+    rounds = [code[start:end] for start, end in pairwise(marks)]
+    code[marks[0] :] = [x for stage in zip_longest(*rounds) for x in stage if x is not None]
+
+
+def pieces(total: Any, largest: int) -> Iterator[tuple[Any, int]]:
+    """Cover `total` with pieces (start, size). At run time, each size is traced once.
+
+    Small pieces are slow, so with at most four, ten is 4 + 3 + 3 and not 4 + 4 + 2.
+    """
+    if known(total):
+        count = -(-total // largest)
+        bounds = [total * n // count for n in range(count + 1)]
+        yield from ((start, stop - start) for start, stop in pairwise(bounds))
+        return
+    start: Any = 0
+    for size in range(largest, 0, -1):
+        left = (total - start) % size
+        stop = total - left
+        if size == largest > 2:
+            stop -= simd.select((left > 0) & (left <= size // 2) & (stop > 0), size, 0)
+        for at in loop(stop, start, size):
+            yield at, size
+        start = stop
+
+
+def prefetch(array: Array) -> None:
+    """Start fetching an array's first cache line. It need not exist."""
+    word = ir.IntType(32)
+    kind = ir.FunctionType(ir.VoidType(), [ir.PointerType(), word, word, word])
+    function = cgutils.get_or_insert_function(builder().module, kind, "llvm.prefetch.p0")
+    builder().call(function, [array.data, word(0), word(3), word(1)])  # to read, soon, as data
+
+
+def afresh(array: Array) -> Array:
+    """The same array, disguised, or LLVM would keep earlier loads and run out of registers."""
+    kind = ir.FunctionType(array.data.type, [array.data.type])
+    return Array(builder().asm(kind, "", "=r,0", [array.data], True), array.element, array.shape)
+
+
+def subroutine(function: Callable[..., None], *arguments: Any) -> None:
+    """Call `function` on arrays and integers without inlining it, so that it is compiled once."""
+    values = [x.data if isinstance(x, Array) else index(x).ir for x in arguments]
+    module = builder().module
+    if (target := module.globals.get(function.__name__)) is None:
+        kind = ir.FunctionType(ir.VoidType(), [value.type for value in values])
+        target = ir.Function(module, kind, function.__name__)
+        target.linkage = "internal"
+        target.attributes.add("noinline")
+        with emitting_into(ir.IRBuilder(target.append_basic_block())):
+            function(
+                *(
+                    Array(formal, x.element, ()) if isinstance(x, Array) else Value(formal)
+                    for x, formal in zip(arguments, target.args, strict=True)
+                )
+            )
+            builder().ret_void()
+    builder().call(target, values)
+
+
+@contextmanager
+def subnormals_flushed() -> Iterator[None]:
+    """Vanishing gradients pass through the subnormal numbers, which are slow on x86."""
+    if not simd.X86:
+        yield
+        return
+    b, word = builder(), ir.IntType(32)
+    saved, changed = cgutils.alloca_once(b, word), cgutils.alloca_once(b, word)
+    kind = ir.FunctionType(ir.VoidType(), [saved.type])
+    read, write = (
+        cgutils.get_or_insert_function(b.module, kind, f"llvm.x86.sse.{name}mxcsr")
+        for name in ("st", "ld")
+    )
+    saved.align = 64  # aligns the whole stack frame, so that no spilled vector spans two lines
+    b.call(read, [saved])
+    b.store(b.or_(b.load(saved), word(0x8040)), changed)  # flush to zero, denormals are zero
+    b.call(write, [changed])
+    yield
+    b.call(write, [saved])

@@ -1,0 +1,41 @@
+"""The command line. Commands import what they need, so that `--help` is quick."""
+
+import os
+import re
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sweeps.cli import cluster, predicting, reading, running
+from sweeps.errors import SpecError, SweepError
+
+app = typer.Typer(
+    help="Parameter sweeps on Ray that never lose or repeat a trial.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+for commands in (running, reading, predicting, cluster):
+    app.add_typer(commands.app)
+
+
+@contextmanager
+def plain_exit() -> Iterator[None]:
+    try:
+        yield
+    except SweepError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, SpecError) else 1)
+
+
+def main() -> None:
+    os.environ.setdefault("RAY_COLOR_PREFIX", "0")  # no escape codes before what trials print
+    with plain_exit():
+        app(prog_name="sweeps")

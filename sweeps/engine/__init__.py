@@ -1,0 +1,1 @@
+"""The loop that joins a plan, the workers and the store."""

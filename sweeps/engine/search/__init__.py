@@ -1,0 +1,1 @@
+"""Chooses a search's trials from the results so far."""

@@ -1,0 +1,1 @@
+"""Classifies a user's own sequences."""

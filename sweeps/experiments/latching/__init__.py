@@ -1,0 +1,1 @@
+"""The information latching problem of Glüge et al. 2012."""

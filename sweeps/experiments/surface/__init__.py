@@ -1,0 +1,1 @@
+"""Error surfaces and their valleys, after Phan and Hagan 2013."""

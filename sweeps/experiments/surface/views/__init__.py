@@ -1,0 +1,1 @@
+"""Pictures of error surfaces, and the paper's claims about them."""

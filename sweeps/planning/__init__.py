@@ -1,0 +1,1 @@
+"""Turns a spec into trials, and refuses what cannot run."""

@@ -1,0 +1,76 @@
+"""Arguments that count by their content and reach each node once: data, objects, stored trials."""
+
+import pickle
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sweeps.code.fingerprint import Fingerprint, pickled
+from sweeps.code.program import Program, name_of
+from sweeps.code.sources import Sources
+from sweeps.errors import SpecError, brief
+from sweeps.planning.spec import Origin
+from sweeps.protocol import Data
+from sweeps.trial import Pickled
+from sweeps.values import cell, digest
+
+MAX_DATA_BYTES = 2**32
+
+
+class Attachments:
+    """Each method gives a digest, and the text for the parameter's column."""
+
+    def __init__(self, program: Program, origin: Origin) -> None:
+        self.program, self.origin = program, origin
+        self.read = dict(origin.read)  # data files and stored trials, by what named them
+        self.originals: dict[str, Any] = {}  # by digest
+        self.sent: dict[str, Any] = {}  # by digest: what workers receive
+        self.kept: dict[str, bytes] = {}  # by file name: what the results keep, for replay
+
+    def data(self, name: str, value: Any, key: str) -> tuple[str, str]:
+        if not isinstance(value, str | Path):
+            return self.object(value, key, as_data=name)
+        if (text := str(value)) not in self.read:
+            try:
+                if (path := self.origin.path(text)).stat().st_size > MAX_DATA_BYTES:
+                    raise SpecError(f"{key} = {text!r}: over {MAX_DATA_BYTES >> 30} GB")
+                self.read[text] = Data(digest(content := path.read_bytes()), text, content)
+            except OSError as error:
+                raise SpecError(f"{key} = {text!r}: {error.strerror}: {path}") from None
+        data = self.read[text]
+        self.originals[data.digest] = self.sent[data.digest] = data
+        self.kept[data.digest] = data.content
+        return data.digest, text
+
+    def object(self, value: Any, key: str, as_data: str | None = None) -> tuple[str, str]:
+        fingerprint = Fingerprint(used := Sources(self.program.sources.search_path))
+        try:
+            parts = [fingerprint.of(value), *sorted(map(digest, used.files.values()))]
+            mark = digest(f"{parts} {bool(as_data)}")
+            original = Data(mark, as_data, value) if as_data else value
+            # Classes must travel as the function's do, or the two would not know each other.
+            homes = self.program.homes | (fingerprint.homes - self.program.sources.modules.keys())
+            content = self.kept[f"{mark}.pickle"] = pickled(original, homes)
+        except (TypeError, RecursionError, pickle.PicklingError) as error:
+            raise SpecError(
+                f"{key} = {brief(value)}: cannot be sent to a worker: {error}"
+            ) from None
+        self.originals[mark] = original
+        self.sent[mark] = original if isinstance(original, Data | np.ndarray) else Pickled(content)
+        return mark, name_of(value)
+
+    def stored_trial(self, value: Any, key: str) -> tuple[str, str]:
+        from sweeps.engine.replaying import stored
+
+        if not isinstance(value, Mapping) or set(value) != {"results", "trial"}:
+            raise SpecError(f"{key} = {brief(value)}: write {{results: DIR, trial: ID}}")
+        if not isinstance(value["trial"], str):
+            raise SpecError(f"{key}.trial = {value['trial']!r}: put the id in quotes")
+        if (text := f"{value['results']}#{value['trial']}") not in self.read:
+            self.read[text] = stored(self.origin.path(str(value["results"])), value["trial"])
+        trial = self.read[text]
+        mark = digest(trial.trial + trial.revision)
+        self.originals[mark] = self.sent[mark] = trial
+        return mark, cell({"results": str(value["results"]), "trial": trial.trial})

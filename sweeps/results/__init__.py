@@ -1,0 +1,3 @@
+"""Reads results: DataFrames, summaries and the best trial."""
+
+from sweeps.results.loading import Run as Run

@@ -1,0 +1,1 @@
+"""The results folder: its layout, its commits and its copies."""

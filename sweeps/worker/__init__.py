@@ -1,0 +1,1 @@
+"""Runs trials. Knows nothing of Ray."""

@@ -1,0 +1,105 @@
+import hashlib
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from sweeps import Data
+from sweeps.experiments.classify.sequences import Layout, read
+
+FRAMES = [[[1, 2], [3, 4.5]], [[5, 6], [7, 8], [9, 0]]]
+SERIES = [[[1], [2.5]], [[3], [4], [5]]]
+WORDS = [list("ACG"), list("TA")]
+LABELS = ["NA", "007"]
+TS = "# about\n@problemName x\n@classLabel true NA 007\n@data\n1,3:2,4.5:NA\n\n5,7,9:6,8,0:007\n"
+
+
+def data(content):
+    content = content.encode() if isinstance(content, str) else content
+    return Data(hashlib.sha1(repr(content).encode()).hexdigest(), "set", content)
+
+
+def parquet(sequences):
+    pd.DataFrame({"sequence": sequences, "label": LABELS}).to_parquet(buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def unpacked(examples):
+    values = np.array(examples.alphabet)[examples.values] if examples.alphabet else examples.values
+    return [piece.tolist() for piece in np.split(values, np.cumsum(examples.lengths)[:-1])]
+
+
+FORMS = {
+    "strings": ("sequence,label\nACG,NA\nTA,007\n", {}, WORDS),
+    "no header": ("NA,  x,   ACG\n007,  y,   TA\n", {"label": 0, "sequence": 2}, WORDS),
+    "positions": ("Label;Sequence\nNA;ACG\n007;TA\n", {"label": 0, "sequence": 1}, WORDS),
+    "digits": ("sequence,label\n001,NA\n10,007\n", {}, [list("001"), list("10")]),
+    "tokens": (parquet([["do", "re"], ["mi"]]), {}, [["do", "re"], ["mi"]]),
+    "wide symbols": ("label,a,b,c\nNA,A,C,G\n007,T,A,\n", {"sequence": None}, WORDS),
+    "spaced": ("sequence,label\n1 2.5,NA\n3 4 5,007\n", {}, SERIES),
+    "spaced, decimal commas": ("sequence;label\n1 2,5;NA\n3 4 5;007\n", {}, SERIES),
+    "commas": ('sequence,label\n"1,2.5",NA\n"3,4,5",007\n', {}, SERIES),
+    "commas and spaces": ('sequence,label\n"1, 2.5",NA\n"3, 4, 5",007\n', {}, SERIES),
+    "wide": ("NA\t1\t2.5\tNaN\n007\t3\t4\t5\n", {"label": 0, "sequence": None}, SERIES),
+    "json": (f'sequence,label\n"{FRAMES[0]}",NA\n"{FRAMES[1]}",007\n', {}, FRAMES),
+    "long": (
+        "id,label,a,b\np,NA,1,2\nq,007,5,6\np,NA,3,4.5\nq,007,7,8\nq,007,9,0\n",
+        {"record": "id", "sequence": None},
+        FRAMES,
+    ),
+    "ts": (TS, {}, FRAMES),
+    "ts from Windows": ("\ufeff" + TS.replace("\n", "\r\n"), {}, FRAMES),
+    "parquet strings": (parquet(["ACG", "TA"]), {}, WORDS),
+    "parquet frames": (parquet(FRAMES), {}, FRAMES),
+    "frame": (pd.DataFrame({"sequence": ["ACG", "TA"], "label": LABELS}), {}, WORDS),
+    "pair": (([np.array(f) for f in FRAMES], np.array(LABELS)), {}, FRAMES),
+    "pair of strings": ((np.array(["ACG", "TA"]), LABELS), {}, WORDS),
+    "block": ((np.ones((2, 3, 2)), LABELS), {}, np.ones((2, 3, 2)).tolist()),
+    "mapping": ({"sequence": SERIES, "label": LABELS}, {}, SERIES),
+    "codes": ((np.array([[7, 3], [3, 3]]), LABELS), {"symbols": True}, [["7", "3"], ["3", "3"]]),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_layouts(form):
+    content, layout, expected = FORMS[form]
+    examples = read(data(content), Layout(**layout))
+    assert unpacked(examples) == expected
+    assert examples.table.texts(0).tolist() == LABELS
+    if not isinstance(content, tuple):
+        assert unpacked(read(data(content), Layout(**layout), labelled=False)) == expected
+
+
+def test_a_file_to_label_may_hold_the_sequences_alone():
+    for text in ("ACG\nTA\n", "sequence\nACG\nTA\n"):
+        assert unpacked(read(data(text), Layout(sequence=2, label=0), labelled=False)) == WORDS
+
+
+@pytest.mark.parametrize(
+    ("content", "layout", "message"),
+    [
+        ("sequence,label\nAC,a\n,b\n", {}, "row 3, column 'sequence': the value is missing"),
+        ("sequence,label\n1 2,a\n3 4,a\n1 ? 3,b\n", {}, "row 4, .* missing"),
+        ("sequence,label\n1 ? 2,a\n3 NaN,a\n", {}, "row 2, .* missing"),
+        ('sequence,label\n"[1, null]",a\n', {}, "row 2: a value is missing"),
+        ('sequence,label\n"[1, 2",a\n', {}, "row 2: the sequence is not a JSON list"),
+        ('sequence,label\n"AC,a\nGT",b\n', {}, 'row 2, .* " is not closed'),
+        ("label,a,b,c\nx,1,,3\n", {"sequence": None}, "row 2: the value is missing"),
+        ("id,label,sequence\np,a,1\np,b,2\n", {"record": "id"}, "row 3, .*'b' is not the label"),
+        ("sequence,label\nAC,a\n", {"sequence": "label"}, "both label and sequence"),
+        (TS.replace("4.5", "?"), {}, "row 5: a value is missing"),
+        (TS.replace("4.5", "x"), {}, "row 5: could not convert"),
+        (TS.replace(",4.5", ""), {}, "row 5: the channels differ in length"),
+        (TS.replace(":6,8,0", ""), {}, "row 7: the shape is"),
+        (TS.replace(":007", ""), {}, "row 7, .* not listed after @classLabel"),
+        (TS.replace("true NA 007", "false"), {}, "no class labels"),
+        (parquet([[1.0], None]), {}, "row 1 .* the sequence is missing"),
+        (parquet(["AC", None]), {}, "row 1 .* missing"),
+        (([[1.0], []], LABELS), {}, "row 1 .* the sequence is empty"),
+        (([[1.0]], LABELS), {}, "1 of sequence, 2 of label"),
+    ],
+)
+def test_what_cannot_be_read_is_named(content, layout, message):
+    with pytest.raises(ValueError, match=f"^set.*{message}"):
+        read(data(content), Layout(**layout))
