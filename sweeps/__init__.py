@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from sweeps.protocol import Result as Result
     from sweeps.protocol import StoredTrial as StoredTrial
     from sweeps.protocol import experiment as experiment
+    from sweeps.protocol import log as log
+    from sweeps.protocol import restore as restore
     from sweeps.results.loading import load as load
     from sweeps.results.summary import summarize as summarize
     from sweeps.views.display import show as show
@@ -31,10 +33,12 @@ _HOMES = {
     "best": "views.search",
     "experiment": "protocol",
     "load": "results.loading",
+    "log": "protocol",
     "plots": "views.html.page",
     "predict": "api",
     "replay": "engine.replaying",
     "report": "views.html.page",
+    "restore": "protocol",
     "run": "engine.runner",
     "show": "views.display",
     "stored": "engine.replaying",

@@ -10,9 +10,12 @@ Annotations are checked with pydantic before any work starts, and the function r
 validated values, so `Annotated[int, Field(ge=1)]`, `Literal` and pydantic models all work.
 """
 
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from functools import cache
+from pkgutil import resolve_name
+from typing import Any, Protocol, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -65,6 +68,46 @@ class StoredTrial:
         if name not in self.files:
             self.files.update(self.rerun().files)
         return self.files[name]
+
+
+class RunningTrial(Protocol):
+    """What stands behind `log` and `restore` in a sweep."""
+
+    def log(self, metrics: Mapping[str, Any], checkpoint: Any) -> None: ...
+
+    def restore(self) -> Any: ...
+
+
+TRIAL_VARIABLE = "SWEEPS_TRIAL"  # tells a script under `command` which trial it is
+running: RunningTrial | None = None  # set by the worker
+
+
+def log(metrics: Mapping[str, Any], checkpoint: Any = None) -> None:
+    """Record one step of training. Outside a sweep it does nothing.
+
+    checkpoint: all that is needed to go on after this step: a picklable object, the `Path` of a
+        file or folder, or a function that makes one. It is saved only when one is needed.
+
+    To pause or stop the trial, it raises `SystemExit`.
+    """
+    if trial := running or _script_trial():
+        trial.log(metrics, checkpoint)
+
+
+def restore() -> Any:
+    """The trial's last checkpoint, or None. Steps are then counted on from that one.
+
+    It also puts back the global random generators and the files that the trial had written.
+    """
+    trial = running or _script_trial()
+    return trial.restore() if trial else None
+
+
+@cache
+def _script_trial() -> RunningTrial | None:
+    if TRIAL_VARIABLE not in os.environ:
+        return None
+    return resolve_name("sweeps.worker.scripts:join_trial")()
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,8 @@ class Pickled(NamedTuple):
 
 
 class Task(NamedTuple):
+    """A trial, or one shard of it, that is to be run."""
+
     trial: str
     setting: dict[str, Any]  # of parameters.Value
     phase: str
@@ -36,9 +38,13 @@ class Task(NamedTuple):
     shard: int = 0
     shards: int = 1
     candidate: int | None = None
+    pause_at: int | None = None  # the step after which it gives up its worker
+    end_at: int | None = None  # a full trial's steps; one that logs more is ended there
 
 
 class Outcome(NamedTuple):
+    """What a task gave."""
+
     seed: int
     status: str
     error: str | None
@@ -46,7 +52,10 @@ class Outcome(NamedTuple):
     host: str
     metrics: dict[str, Any]
     tables: dict[str, Any]  # Arrow tables; from a shard, Parquet bytes
-    files: dict[str, bytes]
+    files: dict[str, Any]  # bytes; a large one is a path
+    printed: str = ""
+    steps: int = 0  # that it has logged, those before its checkpoint included
+    resumable: bool = False  # whether a stopped trial can go on from where it is
 
 
 def identity(experiment: str, spec_seed: int, phase: str, repeat: int, setting: str) -> str:

@@ -1,13 +1,9 @@
 """The command line. Commands import what they need, so that `--help` is quick."""
 
 import os
-import re
-import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Annotated
 
 import typer
 

@@ -14,10 +14,11 @@ from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from sweeps import trial
+from sweeps.compute.actor import Actor
 from sweeps.compute.backlog import Backlog
 from sweeps.errors import SweepError
 from sweeps.trial import Outcome, Task
-from sweeps.worker.runner import Job, Worker
+from sweeps.worker.runner import Job
 from sweeps.worker.watchdog import LastWords, last_words
 
 PACK_SECONDS = 0.1  # long enough to hide a round trip, short enough to spread the last packs
@@ -28,13 +29,6 @@ IDLE_SECONDS = 30  # then an actor ends, so that its node can go or serve anothe
 SOLO_TRIES = 2
 NODE_LOSSES = 5  # a node may go for reasons of its own, so a trial gets more chances
 FAILED_STARTS = 6  # in a row
-
-
-class Actor(Worker):
-    def begin(self, job: Job) -> tuple[str, str]:
-        context = ray.get_runtime_context()
-        logs = context.worker.node.get_logs_dir_path()
-        return self.start(job, logs), context.get_node_id()
 
 
 @dataclass(eq=False)
