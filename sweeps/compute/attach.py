@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 from urllib.parse import urlsplit
 
@@ -15,7 +16,6 @@ from ray.exceptions import AuthenticationError
 
 from sweeps.code.build import build
 from sweeps.compute import bundle, local
-from sweeps.compute.pool import Venue
 from sweeps.compute.share import Share
 from sweeps.errors import SpecError, SweepError
 from sweeps.planning.plan import Plan
@@ -27,7 +27,16 @@ TOKEN_ADVICE = (
 
 
 @contextmanager
-def attached(plan: Plan, address: str, workers: int | None) -> Iterator[Venue]:
+def attached(plan: Plan, address: str, workers: int | None) -> Iterator[Any]:
+    from sweeps.compute import pool
+
+    resources = plan.spec.resources
+    with joined(plan, address, plan.job()) as job, Share(resources, workers) as share:
+        yield pool.Venue(job, local.actor_options(resources), share)
+
+
+@contextmanager
+def joined(plan: Plan, address: str, job: Any) -> Iterator[Any]:
     _probe(address)
     resources, (root, contents) = plan.spec.resources, bundle.tree(plan)
     # The spec's own variables travel inside the job instead, since Ray logs these.
@@ -43,10 +52,9 @@ def attached(plan: Plan, address: str, workers: int | None) -> Iterator[Venue]:
         except (ConnectionError, RuntimeError, ValueError) as error:
             ray.shutdown()
             raise SpecError(f"--address {address}: {error}") from None
-    job = plan.job()._replace(build=build(), shipped_from=str(root) if len(contents) > 1 else None)
+    job = job._replace(build=build(), shipped_from=str(root) if len(contents) > 1 else None)
     try:
-        with Share(resources, workers) as share:
-            yield Venue(job, local.actor_options(resources), share)
+        yield job
     except ray.exceptions.RayError as error:
         raise SweepError(f"lost the cluster at {address}: {error}") from error
     finally:

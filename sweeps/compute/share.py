@@ -3,7 +3,7 @@
 import json
 import math
 import time
-from typing import TYPE_CHECKING
+from typing import Any, NamedTuple
 
 import ray
 from ray.experimental import internal_kv
@@ -12,15 +12,27 @@ from sweeps.compute.local import capacity
 from sweeps.errors import SweepError
 from sweeps.planning.spec import Resources
 
-if TYPE_CHECKING:
-    from sweeps.compute.pool import Pool
-
 LOOK_SECONDS = 2
 STALE_SECONDS = 20  # a sweep that has been silent for this long has gone
 WORTH_A_WORKER = 60  # seconds of work for which it is worth asking the autoscaler for one more
 START_SECONDS = 15  # without a worker, before it says so
 PATIENCE = 900  # seconds to wait for a node that a trial fits on
 NAMESPACE = "rnn-sweeps"
+
+
+class Demand(NamedTuple):
+    """What a sweep could use now."""
+
+    tasks: int  # running or waiting
+    workers: int  # those that it has
+    task_seconds: float
+
+
+class Allowance(NamedTuple):
+    """How many actors a sweep should have now."""
+
+    actors: int
+    waiting: str | None = None  # why it has none
 
 
 class Share:
@@ -36,12 +48,17 @@ class Share:
         self.looked = -math.inf
         self.placeable = self.served = time.monotonic()
         self.size = 0
+        self.waiting: str | None = None
 
-    def __call__(self, pool: "Pool") -> int:
+    def __call__(self, pool: Any) -> int:
+        size, pool.waiting = self.allowance(Demand(pool.tasks, pool.workers, pool.task_seconds))
+        return size
+
+    def allowance(self, demand: Demand) -> Allowance:
         if time.monotonic() - self.looked > LOOK_SECONDS:
             self.looked = time.monotonic()
-            self._look(pool)
-        return self.size
+            self._look(demand)
+        return Allowance(self.size, self.waiting)
 
     def __enter__(self) -> "Share":
         return self
@@ -49,16 +66,16 @@ class Share:
     def __exit__(self, *_: object) -> None:
         internal_kv._internal_kv_del(self.key, namespace=NAMESPACE)
 
-    def _look(self, pool: "Pool") -> None:
+    def _look(self, demand: Demand) -> None:
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         fitting = sum(capacity(self.resources, node) for node in nodes)
-        wanted = int(min(max(pool.tasks, 1), self.limit))
+        wanted = int(min(max(demand.tasks, 1), self.limit))
         # Parts of the cluster, so that sweeps with unlike resources can be compared.
         whole = max(fitting, 1)
         post = {
             "at": time.time(),
             "wants": wanted / whole if fitting else 0,
-            "has": pool.workers / whole,
+            "has": demand.workers / whole,
         }
         internal_kv._internal_kv_put(self.key, json.dumps(post), namespace=NAMESPACE)
         others = self._others()
@@ -69,12 +86,12 @@ class Share:
             other["has"] + 1 / whole > due + 1e-6 and (other["has"] or not due)
             for other, due in zip(others, dues, strict=True)
         ):
-            worthwhile = pool.tasks * pool.task_seconds / WORTH_A_WORKER
-            self.size = max(self.size, int(min(worthwhile, 2 * pool.workers + 8)))
+            worthwhile = demand.tasks * demand.task_seconds / WORTH_A_WORKER
+            self.size = max(self.size, int(min(worthwhile, 2 * demand.workers + 8)))
         self.size = int(min(self.size, self.limit))
-        if pool.workers:
+        if demand.workers:
             self.served = time.monotonic()
-        pool.waiting = None if pool.workers else self._obstacle(nodes, fitting)
+        self.waiting = None if demand.workers else self._obstacle(nodes, fitting)
 
     def _others(self) -> list[dict[str, float]]:
         keys = set(internal_kv._internal_kv_list("", namespace=NAMESPACE)) - {self.key.encode()}
