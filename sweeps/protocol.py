@@ -50,6 +50,16 @@ class Data:
 
 
 @dataclass(frozen=True)
+class FromFunction:
+    """In `Annotated[... | Data, FromFunction(convert)]`: the parameter may name a function.
+
+    The driver loads it, and the trial gets `convert(function)` as `Data`, so no code travels.
+    """
+
+    convert: Callable[[Callable[..., Any]], bytes]
+
+
+@dataclass(frozen=True)
 class StoredTrial:
     """A finished trial. A parameter with this annotation is given as `{results: DIR, trial: ID}`.
 
@@ -72,6 +82,9 @@ class StoredTrial:
 
 class RunningTrial(Protocol):
     """What stands behind `log` and `restore` in a sweep."""
+
+    @property
+    def end_at(self) -> int | None: ...
 
     def log(self, metrics: Mapping[str, Any], checkpoint: Any) -> None: ...
 
@@ -103,6 +116,11 @@ def restore() -> Any:
     return trial.restore() if trial else None
 
 
+def paced() -> bool:
+    """Whether a search counts this trial's steps, so that it must log even very short ones."""
+    return bool(running and running.end_at)
+
+
 @cache
 def _script_trial() -> RunningTrial | None:
     if TRIAL_VARIABLE not in os.environ:
@@ -122,6 +140,7 @@ class Options:
     shards: Callable[[Mapping[str, Any]], int] | None = None
     combine: Callable[[list[dict[str, Any]]], Mapping[str, Any]] | None = None
     keeps: tuple[str, ...] = ()
+    implied: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
 
 
 def experiment(
@@ -134,6 +153,7 @@ def experiment(
     shards: Callable[[Mapping[str, Any]], int] | None = None,
     combine: Callable[[list[dict[str, Any]]], Mapping[str, Any]] | None = None,
     keeps: tuple[str, ...] = (),
+    implied: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None,
 ) -> Callable[[F], F]:
     """Tell the engine more about a function. The function itself is unchanged.
 
@@ -148,8 +168,10 @@ def experiment(
         called once for each `shard` from 0, and the parts' tables are stored in that order.
     combine: makes a trial's metrics from its shards' metrics, in order. Not called for one shard.
     keeps: the optional outputs that a spec may list under `keep`. `replay` asks for them all.
+    implied: gets the parameters that a setting names, and returns further ones, which count as if
+        the spec had set them: defaults that depend on other parameters, or on the data.
     """
-    declared = Options(revision, check, preload, objectives, views, shards, combine, keeps)
+    declared = Options(revision, check, preload, objectives, views, shards, combine, keeps, implied)
 
     def mark(function: F) -> F:
         function.sweep_options = declared  # type: ignore[attr-defined]
