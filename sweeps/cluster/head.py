@@ -34,7 +34,8 @@ def link_results() -> None:
 def run(wanted_build: str) -> int:
     build.require(wanted_build, "the cluster")  # before reading that build's pickle
     from sweeps.engine import runner
-    from sweeps.planning.plan import Plan
+    from sweeps.engine.replaying import stored
+    from sweeps.planning.steps import make_plan
     from sweeps.results.loading import Run
     from sweeps.views import display
 
@@ -45,7 +46,7 @@ def run(wanted_build: str) -> int:
     os.environ["RAY_JOB_CONFIG_JSON_ENV_VAR"] = json.dumps(config | {"runtime_env": {}})
     here = Path.cwd()
     origin = replace(parcel.origin, folder=here / os.path.relpath(parcel.origin.home, parcel.root))
-    plan = Plan(parcel.spec, origin, parcel.program.moved(parcel.root, here))
+    plan = make_plan(parcel.spec, origin, stored, parcel.program.moved(parcel.root, here))
     path = results_root() / origin.name
     choices = parcel.choices._replace(address=os.environ["RAY_ADDRESS"])
     try:

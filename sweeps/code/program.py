@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from sweeps.catalog import EXPERIMENTS
+from sweeps.code.command import Command
 from sweeps.code.sources import OURS, Sources
 from sweeps.errors import SpecError, brief, suggestion
 from sweeps.protocol import Options
@@ -24,10 +25,12 @@ class Program:
     sources: Sources
     fingerprint: str = ""
     homes: frozenset[str] = frozenset()  # the modules that were pickled by value
+    command: Command | None = None  # in place of a function
     live: Any = None  # that callable itself, in the process that it came from
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Program, (self.name, self.reference, self.sources, self.fingerprint, self.homes)
+        fields = self.name, self.reference, self.sources, self.fingerprint, self.homes
+        return Program, (*fields, self.command)
 
     def load(self) -> Callable[..., Any]:
         if self.live:
@@ -100,6 +103,11 @@ def find(given: Any, folder: Path, key: str = "experiment") -> Program:
     return Program(name, f"{module}:{name}", sources)
 
 
+def of_command(command: Command, folder: Path) -> Program:
+    mark = digest(repr((command.words, sorted(command.patterns.items()))))
+    return Program("command", "", Sources([str(folder)]), mark, command=command)
+
+
 def _live(function: Callable[..., Any], sources: Sources) -> Program:
     from sweeps.code.fingerprint import Fingerprint, pickled
 
@@ -110,7 +118,7 @@ def _live(function: Callable[..., Any], sources: Sources) -> Program:
     try:
         mark = fingerprint.of(function)
         homes = frozenset(fingerprint.homes)
-        return Program(name, pickled(function, homes), sources, mark, homes, function)
+        return Program(name, pickled(function, homes), sources, mark, homes, live=function)
     except (TypeError, RecursionError, pickle.PicklingError) as error:
         raise SpecError(f"experiment {name} cannot be sent to a worker: {error}") from error
 

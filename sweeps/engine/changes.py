@@ -2,9 +2,9 @@
 
 import hashlib
 import os
-from collections.abc import Mapping
 from pathlib import Path
 
+from sweeps.code.observing import Observed
 from sweeps.planning.plan import Plan
 from sweeps.storage.folder import Manifest
 
@@ -18,8 +18,10 @@ class Watch:
     that they write, such as a log.
     """
 
-    def __init__(self, paths: Mapping[str, Path], known: Mapping[str, str | None]) -> None:
+    def __init__(self, plan: Plan, manifest: Manifest) -> None:
+        paths, known = plan.named_files(), manifest.watched
         self.paths = paths
+        self.notes: list[str] = []  # for the user
         states = {
             name: _state(path) for name, path in paths.items() if known.get(name, "") is not None
         }
@@ -29,11 +31,18 @@ class Watch:
         self.changed = [name for name, mark in present.items() if known.get(name, mark) != mark]
         self.digests: dict[str, str | None] = {**known, **present}
 
-    def drop_outputs(self) -> list[str]:
-        """Stop watching what has changed since the run began. Returns those that were inputs."""
+    def add(self, observed: Observed) -> None:
+        """Take in what a trial's process imported, read and wrote."""
+
+    def save(self, manifest: Manifest) -> None:
+        manifest.watched = self.digests
+
+    def check(self) -> None:
+        """Stop watching what has changed since the run began."""
         written = [name for name, state in self.states.items() if _state(self.paths[name]) != state]
         self.digests = self.digests | dict.fromkeys(written)
-        return [name for name in written if self.states.pop(name)]
+        for name in written:
+            del self.states[name]
 
 
 def differences(plan: Plan, watch: Watch, manifest: Manifest) -> list[str]:

@@ -22,7 +22,8 @@ from sweeps.engine.changes import Watch
 from sweeps.engine.progress import Progress, failures, line
 from sweeps.engine.recorder import Ledger
 from sweeps.errors import SweepError
-from sweeps.planning.plan import Plan, describe, text_of
+from sweeps.planning.parameters import text_of
+from sweeps.planning.plan import Plan
 from sweeps.storage.store import Store
 from sweeps.trial import FAILURES, Outcome, Task
 
@@ -121,18 +122,14 @@ class Execution:
             raise KeyboardInterrupt
 
     def save(self) -> None:
-        for name in (unsteady := self.watch.drop_outputs()):
-            self.progress.say(
-                f"{name} changed during the run. It is taken for an output, and watched no longer; "
-                "if trials read it, run again with --fresh."
-            )
+        self.watch.check()
         self.saving = True
         with self.store.commit() as manifest:
             self.ledger.write()
             if self.search:
                 self.search.write()
-            manifest.unsteady = manifest.unsteady + unsteady
-            manifest.watched, manifest.progress = self.watch.digests, self.state()
+            self.watch.save(manifest)
+            manifest.progress = self.state()
         self.saving = False
         if self.search:
             self.search.write_journal()
@@ -176,7 +173,7 @@ class Execution:
         self.ran += 1
         self.statuses[outcome.status] += 1
         if outcome.status in FAILURES:
-            setting = describe(self.plan.varied(task.setting) | {"repeat": task.repeat})
+            setting = self.plan.parameters.describe(task.setting, repeat=task.repeat)
             self.progress.failure(task.trial, setting, outcome.status, outcome.error or "")
             if text_of(task.setting) in self.probes:
                 self.probes[text_of(task.setting)] = True

@@ -16,7 +16,9 @@ import pyarrow.compute as pc
 
 from sweeps.code import program
 from sweeps.errors import SpecError
+from sweeps.planning.attachments import Attachments
 from sweeps.planning.parameters import Parameters
+from sweeps.planning.signature import signature_of
 from sweeps.planning.spec import Origin
 from sweeps.protocol import Data, Result, StoredTrial
 from sweeps.storage import columns
@@ -75,7 +77,7 @@ def _restored(results: Folder, trial: str) -> StoredTrial:
     function = code.load()
     revision = manifest.revision if name else code.revision(program.options_of(function))
 
-    parameters = Parameters(function, code, origin)
+    parameters = Parameters(code, signature_of(code), Attachments(code, origin, stored))
     typed = [
         pickle.loads(results.read(n)) for n in results.listing(INPUTS) if n.endswith(".values")
     ]

@@ -13,12 +13,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sweeps.compute import local
+from sweeps.compute.job import job_of
 from sweeps.engine.changes import Watch, changed_defaults, differences
 from sweeps.engine.execution import Execution, Survey
 from sweeps.engine.progress import Progress, failures
 from sweeps.errors import SpecError
 from sweeps.planning import spec as specs
 from sweeps.planning.plan import Plan
+from sweeps.planning.steps import make_plan
+from sweeps.protocol import StoredTrial
 from sweeps.results.loading import Run
 from sweeps.storage import columns
 from sweeps.storage.copying import Mirror
@@ -87,16 +90,22 @@ def run(
 def prepare(source: Any, out: Any, overrides: Mapping[str, Any] | None) -> tuple[Plan, Path]:
     if "://" in str(out):
         raise SpecError("--out is a folder on this machine; give a URL to --mirror")
-    plan = Plan(*specs.read(source, overrides))
+    plan = make_plan(*specs.read(source, overrides), _read_trial)
     display.resolve_views(plan.record()["views"], plan.origin.folder)
     return plan, Path(out or Path("results", plan.origin.name)).expanduser()
+
+
+def _read_trial(folder: Path, trial: str) -> StoredTrial:
+    from sweeps.engine.replaying import stored  # which imports pandas
+
+    return stored(folder, trial)
 
 
 def forecast(plan: Plan, path: Path, retry: bool) -> str:
     folder = Folder(path)
     manifest = folder.manifest if folder.exists() else Manifest()
     lines = [_tally(plan, _survey(plan, folder, manifest, retry), path)]
-    if changed := differences(plan, Watch(plan.named_files(), manifest.watched), manifest):
+    if changed := differences(plan, Watch(plan, manifest), manifest):
         lines.append(f"Changed since the stored trials ran: {'; '.join(changed)}.")
     return "\n".join(lines)
 
@@ -106,17 +115,19 @@ def carry_out(
 ) -> None:
     """`accepted` is called once nothing more can be refused."""
     choices.check()
-    progress, named = Progress(), plan.named_files()
+    progress = Progress()
     with Store.open(path) as store:
         mirror = Mirror(choices.mirror, store, progress.say) if choices.mirror else None
-        watch = Watch(named, store.manifest.watched)
+        watch = Watch(plan, store.manifest)
         changed = differences(plan, watch, store.manifest)
         if _must_start_over(plan, store, changed, choices):
             if store.listed:
                 progress.say(f"The old results are now in {(archive := store.archive())}")
                 if mirror:
                     mirror.keep_archive(archive)
-            watch = Watch(named, {})
+            watch = Watch(plan, Manifest())
+        for note in watch.notes:
+            progress.say(note)
         _declare(plan, store, watch, bool(changed))
         survey = _survey(plan, store.folder(), store.manifest, choices.retry)
         progress.say(_tally(plan, survey, path))
@@ -193,7 +204,8 @@ def _declare(plan: Plan, store: Store, watch: Watch, changed: bool) -> None:
     with store.commit() as manifest:
         manifest.experiment, manifest.revision = plan.program.name, plan.revision
         manifest.name, manifest.spec = plan.origin.name, plan.record()
-        manifest.spec_folder, manifest.watched = str(plan.origin.home), watch.digests
+        manifest.spec_folder = str(plan.origin.home)
+        watch.save(manifest)
         names, defaults = plan.parameters.names, plan.parameters.default_cells
         new = {name: defaults.get(name) for name in names if name not in manifest.parameters}
         manifest.parameters = list(dict.fromkeys(names + manifest.parameters))
@@ -231,7 +243,7 @@ def _connection(plan: Plan, choices: Choices, tasks: int) -> Iterator["Venue"]:
 
         options["runtime_env"] = {"env_vars": local.thread_limits(resources)}
         with Share(resources, choices.workers) as share:
-            yield Venue(plan.job(), options, share)
+            yield Venue(job_of(plan), options, share)
     elif choices.address:
         from sweeps.compute.attach import attached
 
@@ -239,4 +251,4 @@ def _connection(plan: Plan, choices: Choices, tasks: int) -> Iterator["Venue"]:
             yield venue
     else:
         with local.local_ray(resources, choices.workers, tasks) as size:
-            yield Venue(plan.job(), options, lambda _: size)
+            yield Venue(job_of(plan), options, lambda _: size)

@@ -1,7 +1,7 @@
 """Arguments that count by their content and reach each node once: data, objects, stored trials."""
 
 import pickle
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +12,20 @@ from sweeps.code.program import Program, name_of
 from sweeps.code.sources import Sources
 from sweeps.errors import SpecError, brief
 from sweeps.planning.spec import Origin
-from sweeps.protocol import Data
+from sweeps.protocol import Data, StoredTrial
 from sweeps.trial import Pickled
 from sweeps.values import cell, digest
 
 MAX_DATA_BYTES = 2**32
 
+ReadTrial = Callable[[Path, str], StoredTrial]  # from a results folder and an id
+
 
 class Attachments:
     """Each method gives a digest, and the text for the parameter's column."""
 
-    def __init__(self, program: Program, origin: Origin) -> None:
-        self.program, self.origin = program, origin
+    def __init__(self, program: Program, origin: Origin, read_trial: ReadTrial) -> None:
+        self.program, self.origin, self.read_trial = program, origin, read_trial
         self.read = dict(origin.read)  # data files and stored trials, by what named them
         self.originals: dict[str, Any] = {}  # by digest
         self.sent: dict[str, Any] = {}  # by digest: what workers receive
@@ -62,14 +64,14 @@ class Attachments:
         return mark, name_of(value)
 
     def stored_trial(self, value: Any, key: str) -> tuple[str, str]:
-        from sweeps.engine.replaying import stored
-
         if not isinstance(value, Mapping) or set(value) != {"results", "trial"}:
             raise SpecError(f"{key} = {brief(value)}: write {{results: DIR, trial: ID}}")
         if not isinstance(value["trial"], str):
             raise SpecError(f"{key}.trial = {value['trial']!r}: put the id in quotes")
         if (text := f"{value['results']}#{value['trial']}") not in self.read:
-            self.read[text] = stored(self.origin.path(str(value["results"])), value["trial"])
+            self.read[text] = self.read_trial(
+                self.origin.path(str(value["results"])), value["trial"]
+            )
         trial = self.read[text]
         mark = digest(trial.trial + trial.revision)
         self.originals[mark] = self.sent[mark] = trial

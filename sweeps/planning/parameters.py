@@ -1,9 +1,8 @@
 """Checks each value against the function's signature, and settles how it is stored and sent."""
 
-import inspect
 import typing
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Collection
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -12,11 +11,12 @@ from typing import Any, NamedTuple
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from sweeps.code.fingerprint import pickled
-from sweeps.code.program import Program, bare, name_of, options_of
+from sweeps.code.program import Program, name_of
 from sweeps.errors import SpecError, brief, refusal, suggestion
 from sweeps.planning.attachments import Attachments
-from sweeps.planning.spec import Origin, leaves
-from sweeps.protocol import Data, Options, StoredTrial
+from sweeps.planning.signature import Signature
+from sweeps.planning.spec import leaves
+from sweeps.protocol import Data, StoredTrial
 from sweeps.trial import RESERVED, Attached, Pickled
 from sweeps.values import SCALARS, cell, json_text, plain
 
@@ -36,28 +36,26 @@ _ANYTHING: TypeAdapter[Any] = TypeAdapter(Any)
 
 
 class Parameters:
-    def __init__(self, function: Callable[..., Any], program: Program, origin: Origin) -> None:
-        self.program, self.attachments = program, Attachments(program, origin)
-        signature = inspect.signature(function).parameters.values()
-        named = {
-            p.name: p for p in signature if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
-        }
-        self.open = any(p.kind is p.VAR_KEYWORD for p in signature)
+    """A program's parameters. `fixed` are the names under the spec's `params`."""
 
-        options = options_of(function)
-        self.versioned = options.revision is not None
-        offered = {"seed": True, "keep": options != Options(), "shard": options.shards}
-        self.supplied = tuple(name for name, offer in offered.items() if offer and name in named)
-        own = {name: p for name, p in named.items() if name not in self.supplied}
-        self.required = [name for name, p in own.items() if p.default is p.empty]
-        self.names = [name for name in own if name not in RESERVED]
-        self.hints = {name: _hint(function, p.annotation) for name, p in own.items()}
+    def __init__(
+        self,
+        program: Program,
+        signature: Signature,
+        attachments: Attachments,
+        fixed: Collection[str] = (),
+    ) -> None:
+        self.program, self.attachments, self.fixed = program, attachments, fixed
+        self.hints, defaults, self.supplied, self.open, self.options = signature
+        self.versioned = self.options.revision is not None
+        self.required = [name for name in self.hints if name not in defaults]
+        self.names = [name for name in self.hints if name not in RESERVED]
         self.adapters: dict[str, TypeAdapter[Any] | None] = {}
 
         # A column cannot tell 1 from 1.0, or a tuple from a list, and no annotation does for these.
         self.typed: dict[str, dict[str, Any]] = defaultdict(dict)  # by name, then by JSON
         self.texts: set[str] = set()  # plain text values, which may name data files
-        self.default_arguments = {n: own[n].default for n in self.names if n not in self.required}
+        self.default_arguments = {name: defaults[name] for name in self.names if name in defaults}
         self.default_cells: dict[str, Any] = {}
         self.default_identities: dict[str, str] = {}
         for name, default in self.default_arguments.items():
@@ -109,6 +107,25 @@ class Parameters:
             if type(value.sent) is Attached:
                 cells[f"{name}_digest"] = value.sent.digest
         return cells
+
+    def describe(self, setting: Setting, **more: Any) -> str:
+        """What tells a setting from the others, for messages."""
+        varied = {name: value.cell for name, value in setting.items() if name not in self.fixed}
+        return ", ".join(f"{name}={brief(value)}" for name, value in (varied | more).items())
+
+    def check(self, setting: Setting) -> int:
+        """Let the experiment refuse a setting. Returns its number of shards."""
+        check, shards = self.options.check, self.options.shards
+        if not (check or shards):
+            return 1
+        arguments = self.arguments(setting)
+        try:
+            if check:
+                check(arguments)
+            return shards(arguments) if shards else 1
+        except ValueError as error:
+            varied = self.describe(setting)
+            raise SpecError(f"{error} (at {varied})" if varied else str(error)) from None
 
     def takes_only_integers(self, name: str, example: int) -> bool:
         return type(self.accept(name, float(example), name).given) is int
@@ -163,22 +180,16 @@ class Parameters:
         return type(value).__name__ + json_text(whole), cell(whole)
 
 
+def text_of(setting: Setting) -> str:
+    """A setting's share of its trials' ids."""
+    return "\n".join(sorted([value[0] for value in setting.values() if value[0]]))
+
+
 def _holds_objects(value: Any) -> bool:
     return not all(
         isinstance(leaf, (*SCALARS, Path)) or getattr(leaf, "ndim", 1) == 0
         for leaf in leaves(value)
     )
-
-
-def _hint(function: Callable[..., Any], annotation: Any) -> Any:
-    if annotation is inspect.Parameter.empty:
-        return None
-    if not isinstance(annotation, str):
-        return annotation
-    try:
-        return eval(annotation, getattr(inspect.unwrap(bare(function)), "__globals__", {}))
-    except Exception:  # meant for a type checker alone
-        return None
 
 
 def _field_names(hint: Any, depth: int = 0) -> list[str]:

@@ -1,7 +1,7 @@
 """A search's space: Optuna's distributions, and the setting that a proposal stands for."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, cast
+from collections.abc import Iterable, Mapping
+from typing import Any, cast
 
 from optuna.distributions import (
     BaseDistribution,
@@ -13,37 +13,34 @@ from optuna.samplers import RandomSampler
 
 from sweeps.errors import SpecError, brief, suggestion
 from sweeps.planning import grid
-from sweeps.planning.parameters import Setting, Value
+from sweeps.planning.parameters import Parameters, Setting, Value
+from sweeps.planning.search import Search
 from sweeps.values import JsonText
-
-if TYPE_CHECKING:
-    from sweeps.planning.plan import Plan
 
 MAX_CHOICES = 10_000
 REHEARSALS = 30  # random proposals, of which the experiment must accept one
 
 
 class Space:
-    def __init__(self, plan: "Plan") -> None:
+    def __init__(self, search: Search, parameters: Parameters, bases: Iterable[Setting]) -> None:
         """Refuses whatever can be seen to be wrong before the search starts."""
-        assert plan.spec.search
-        self.plan = plan
+        self.parameters = parameters
         self.distributions: dict[str, BaseDistribution] = {}
         self.choices: dict[str, dict[Any, Value]] = {}  # by what Optuna calls them
         self.steps: dict[str, grid.Range] = {}
-        for name, given in plan.spec.search.space.items():
+        for name, given in search.space.items():
             if given is not None:  # null is how --set removes one
                 self.distributions[name] = self._distribution(name, given, f"search.space.{name}")
         if not self.distributions:
             raise SpecError("search.space is empty")
-        allowed = plan.options.objectives
-        for name in plan.spec.search.objectives:
+        allowed = parameters.options.objectives
+        for name in search.objectives:
             if allowed and name not in allowed:
                 raise SpecError(
-                    f"search: {plan.program.name} cannot be selected on {name!r}, only on "
+                    f"search: {parameters.program.name} cannot be selected on {name!r}, only on "
                     f"{', '.join(allowed)}; {suggestion(name, allowed)}"
                 )
-        for base in grid.cross(plan.axes) if plan.options.check else ():
+        for base in bases if parameters.options.check else ():
             self._rehearse(base)
 
     def _rehearse(self, base: Setting) -> None:
@@ -52,7 +49,7 @@ class Space:
             spaces = self.distributions.items()
             proposal = {k: sampler.sample_independent(nothing, nothing, k, d) for k, d in spaces}
             try:
-                self.plan.check(base | self.setting(proposal))
+                self.parameters.check(base | self.setting(proposal))
                 return
             except SpecError:
                 if not left:
@@ -73,10 +70,10 @@ class Space:
         if name in self.steps:  # Optuna's 0.30000000000000004 is the grid's 0.3
             span = self.steps[name]
             proposed = span.stepped(round((proposed - span.low) / span.step))
-        return self.plan.parameters.accept(name, proposed, f"search.space.{name}")
+        return self.parameters.accept(name, proposed, f"search.space.{name}")
 
     def _distribution(self, name: str, given: Any, key: str) -> BaseDistribution:
-        accept = self.plan.parameters.accept
+        accept = self.parameters.accept
         if isinstance(given, Mapping) and not grid.is_literal(given):
             span = grid.Range.read(given, key)
             if span.points is None:
@@ -101,7 +98,7 @@ class Space:
 
     def _interval(self, name: str, span: grid.Range, whole_ends: bool) -> BaseDistribution:
         if span.step is None:
-            if whole_ends and self.plan.parameters.takes_only_integers(name, span.low):
+            if whole_ends and self.parameters.takes_only_integers(name, span.low):
                 return IntDistribution(int(span.low), int(span.high), log=span.log)
             return FloatDistribution(span.low, span.high, log=span.log)
         high = span.stepped(span.size() - 1)

@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import (
     BeforeValidator,
@@ -13,6 +13,7 @@ from pydantic import (
     Field,
     ValidationError,
     field_validator,
+    model_validator,
 )
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.constructor import SafeConstructor
@@ -20,12 +21,14 @@ from ruamel.yaml.constructor import SafeConstructor
 from sweeps.code.program import name_of
 from sweeps.errors import SpecError, brief, refusal, suggestion
 from sweeps.planning.search import Search
-from sweeps.planning.section import Amount, Count, Names, Section, not_boolean
+from sweeps.planning.section import Amount, Count, Names, Seconds, Section, not_boolean
 
 PACKAGED = Path(__file__).resolve().parents[1] / "specs"
 MAX_BYTES = 2**21
 MAX_VALUES = 2_000_000
 MAX_DEPTH = 32
+
+Word = Annotated[str, Field(coerce_numbers_to_str=True)]
 
 
 class Resources(Section):
@@ -35,10 +38,13 @@ class Resources(Section):
 
 
 class Spec(Section):
-    experiment: Any
+    experiment: Any = None
+    command: str | list[Word] | None = None
+    metrics: dict[str, str] = {}
     seed: Annotated[int, BeforeValidator(not_boolean), Field(ge=0)] = 0
     repeats: Count = 1
-    timeout: Amount | None = None
+    timeout: Seconds | None = None
+    time_limit: Seconds | None = None
     resources: Resources = Resources()
     params: dict[str, Any] = {}
     grid: dict[str, Any] = {}
@@ -47,6 +53,23 @@ class Spec(Section):
     views: Names | None = None
     include: Names = []
     runtime_env: dict[str, Any] = {}
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """The trials' `env_vars`."""
+        return {str(k): str(v) for k, v in self.runtime_env.get("env_vars", {}).items()}
+
+    @model_validator(mode="after")
+    def _runs_one_thing(self) -> Self:
+        if self.experiment is None and self.command is None:
+            raise ValueError("experiment is required, or command in its place")
+        if self.experiment is not None and self.command is not None:
+            raise ValueError("give experiment or command, not both")
+        if self.metrics and self.command is None:
+            raise ValueError(
+                "metrics holds patterns for what a command prints; remove it"
+            )
+        return self
 
     @field_validator("runtime_env")
     @classmethod
@@ -85,7 +108,7 @@ class Origin:
 def read(source: Any, overrides: Mapping[str, Any] | None = None) -> tuple[Spec, Origin]:
     if isinstance(source, Mapping):
         given = source.get("experiment")
-        name = given.rpartition(":")[2] if isinstance(given, str) else name_of(given)
+        name = name_of(given) if callable(given) else str(given or "command").rpartition(":")[2]
         raw, folder = source, Path.cwd()
     else:
         path = locate(source)

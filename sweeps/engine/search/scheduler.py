@@ -19,7 +19,8 @@ from sweeps.engine.search.journal import Journal
 from sweeps.engine.search.study import Candidate, Scores, Study
 from sweeps.errors import SpecError, brief, suggestion
 from sweeps.planning import grid
-from sweeps.planning.plan import Plan, text_of
+from sweeps.planning.parameters import text_of
+from sweeps.planning.plan import Plan
 from sweeps.storage import columns
 from sweeps.storage.folder import JOURNAL
 from sweeps.storage.store import Store, plain_errors
@@ -137,7 +138,7 @@ class Searches:
 
     def _admit(self, study: Study, candidate: Candidate) -> None:
         try:
-            candidate.shards = self.plan.check(candidate.setting)
+            candidate.shards = self.plan.parameters.check(candidate.setting)
         except SpecError as error:  # a corner of the space that makes no sense is just a bad one
             candidate.state, candidate.refusal = "failed", str(error)
             return

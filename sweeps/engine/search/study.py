@@ -16,8 +16,8 @@ import optuna
 from optuna.samplers import BaseSampler, QMCSampler, RandomSampler, TPESampler
 from optuna.trial import TrialState, create_trial
 
-from sweeps.planning.parameters import Setting
-from sweeps.planning.plan import Plan, describe, text_of
+from sweeps.planning.parameters import Setting, text_of
+from sweeps.planning.plan import Plan
 from sweeps.values import digest
 
 FIRST_RUNG = 4  # the fewest pairs that Wilcoxon's test can tell apart at p = 0.1
@@ -44,7 +44,7 @@ class Candidate:
 
 class Study:
     def __init__(self, plan: Plan, base: Setting) -> None:
-        assert plan.spec.search
+        assert plan.spec.search and plan.space
         self.plan, self.space, self.base, self.search = plan, plan.space, base, plan.spec.search
         self.directions: list[Any] = list(self.search.objectives.values())
         self.signs = [-1 if direction == "maximize" else 1 for direction in self.directions]
@@ -58,7 +58,7 @@ class Study:
             plan.space.identity(),
         )
         self.name = digest(f"{facts}{text_of(base)}")
-        self.label = describe(plan.varied(base))
+        self.label = plan.parameters.describe(base)
 
         self.memory = optuna.create_study(directions=self.directions, sampler=self._sampler(0))
         self.recorded: Mapping[int, str] = {}  # proposals that an earlier run stored, as JSON

@@ -1,0 +1,55 @@
+"""The parameters that a function or a command takes."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from sweeps.code.command import Command
+from sweeps.code.program import Program, bare, options_of
+from sweeps.protocol import Options
+
+
+class Signature(NamedTuple):
+    """What a spec may set, and what the engine supplies."""
+
+    hints: dict[str, Any]  # of each parameter that a spec may set; None if it has no annotation
+    defaults: dict[str, Any]
+    supplied: tuple[str, ...]  # which of seed, keep and shard it takes
+    open: bool  # whether it takes any name
+    options: Options
+
+
+def signature_of(program: Program) -> Signature:
+    return _of_command(program.command) if program.command else _of_function(program.load())
+
+
+def _of_command(command: Command) -> Signature:
+    own = [name for name in command.placeholders if name != "seed"]
+    return Signature(dict.fromkeys(own), {}, ("seed",), False, Options())
+
+
+def _of_function(function: Callable[..., Any]) -> Signature:
+    every = inspect.signature(function).parameters.values()
+    named = {p.name: p for p in every if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+    options = options_of(function)
+    offered = {"seed": True, "keep": options != Options(), "shard": options.shards}
+    supplied = tuple(name for name, offer in offered.items() if offer and name in named)
+    own = {name: p for name, p in named.items() if name not in supplied}
+    return Signature(
+        hints={name: _hint(function, p.annotation) for name, p in own.items()},
+        defaults={name: p.default for name, p in own.items() if p.default is not p.empty},
+        supplied=supplied,
+        open=any(p.kind is p.VAR_KEYWORD for p in every),
+        options=options,
+    )
+
+
+def _hint(function: Callable[..., Any], annotation: Any) -> Any:
+    if annotation is inspect.Parameter.empty:
+        return None
+    if not isinstance(annotation, str):
+        return annotation
+    try:
+        return eval(annotation, getattr(inspect.unwrap(bare(function)), "__globals__", {}))
+    except Exception:  # meant for a type checker alone
+        return None

@@ -1,0 +1,124 @@
+"""From a spec to its plan, step by step. Everything that can be refused is refused here."""
+
+import math
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from sweeps import trial
+from sweeps.code import program as programs
+from sweeps.code.command import Command
+from sweeps.code.program import Program
+from sweeps.errors import SpecError, suggestion
+from sweeps.planning import grid
+from sweeps.planning.attachments import Attachments, ReadTrial
+from sweeps.planning.parameters import Parameters, Setting, text_of
+from sweeps.planning.plan import GridTrials, Plan, setting_at
+from sweeps.planning.signature import signature_of
+from sweeps.planning.spec import Origin, Spec
+
+if TYPE_CHECKING:
+    from sweeps.planning.space import Space
+
+MAX_TRIALS = 10_000_000
+
+
+def make_plan(
+    spec: Spec, origin: Origin, read_trial: ReadTrial, program: Program | None = None
+) -> Plan:
+    """`program` is given for a submitted spec, whose code was found on another machine."""
+    axes = grid.read_axes(spec.grid)
+    _refuse_absurd(spec, math.prod(axis.size for axis in axes))
+    _refuse_twice_set(spec, axes)
+
+    program = program or _find_program(spec, origin)
+    attachments = Attachments(program, origin, read_trial)
+    parameters = Parameters(program, signature_of(program), attachments, spec.params)
+    points = _accept_points(spec, axes, parameters)
+    _refuse_missing(spec, points, parameters)
+    _refuse_unknown_outputs(spec, parameters.options.keeps)
+
+    space = _read_space(spec, points, parameters)
+    trials = GridTrials.none() if spec.search else _enumerate(spec, points, parameters)
+    revision = program.revision(parameters.options)
+    return Plan(spec, origin, program, revision, parameters, points, *trials, space)
+
+
+def _find_program(spec: Spec, origin: Origin) -> Program:
+    if spec.command is not None:
+        return programs.of_command(Command.parse(spec.command, spec.metrics), origin.workdir)
+    typed = isinstance(spec.experiment, str) and spec.experiment in origin.overrides
+    return programs.find(spec.experiment, Path.cwd() if typed else origin.folder)
+
+
+def _accept_points(
+    spec: Spec, axes: list[grid.Axis], parameters: Parameters
+) -> list[list[Setting]]:
+    """The checked points of each axis. The first axis has one point, which holds `params`."""
+    accept = parameters.accept
+    fixed = {k: accept(k, grid.literal(v), f"params.{k}") for k, v in spec.params.items()}
+    return [[fixed], *(list(axis.points(accept)) for axis in axes)]
+
+
+def _read_space(spec: Spec, points: list[list[Setting]], parameters: Parameters) -> "Space | None":
+    if spec.search is None:
+        return None
+    from sweeps.planning.space import Space  # a grid need not wait for Optuna's import
+
+    return Space(spec.search, parameters, grid.cross(points))
+
+
+def _enumerate(spec: Spec, points: list[list[Setting]], parameters: Parameters) -> GridTrials:
+    name, repeats = parameters.program.name, range(spec.repeats)
+    texts = map(text_of, grid.cross(points))
+    ids = (trial.identity(name, spec.seed, "grid", r, text) for text in texts for r in repeats)
+    every = np.fromiter(ids, "S16").reshape(-1, spec.repeats).T
+    distinct = np.sort(np.unique(every[0], return_index=True)[1])
+    shards = np.ones(len(distinct), int)
+    if parameters.options.check or parameters.options.shards:
+        shards[:] = [parameters.check(setting_at(points, index)) for index in distinct.tolist()]
+    return GridTrials(every[:, distinct], distinct, shards)
+
+
+def _refuse_absurd(spec: Spec, size: int) -> None:
+    candidates = spec.search.candidates if spec.search else None
+    count = size * spec.repeats * (candidates or 1)
+    count += size * (spec.search.confirm or 0) if spec.search else 0
+    if count > MAX_TRIALS:
+        searched = f" x {candidates:,} candidates" if candidates else ""
+        raise SpecError(
+            f"grid of {size:,} points x {spec.repeats:,} repeats{searched}: "
+            f"{count:,} trials is over the limit of {MAX_TRIALS:,}"
+        )
+
+
+def _refuse_twice_set(spec: Spec, axes: list[grid.Axis]) -> None:
+    places: dict[str, Iterable[str]] = {
+        "params": spec.params,
+        "grid": sorted(name for axis in axes for name in axis.names),
+        "search.space": spec.search.space if spec.search else (),
+    }
+    first: dict[str, str] = {}
+    for place, names in places.items():
+        for name in names:
+            if first.setdefault(name, place) != place:
+                raise SpecError(f"{name} is set twice: under {first[name]} and under {place}")
+
+
+def _refuse_missing(spec: Spec, points: list[list[Setting]], parameters: Parameters) -> None:
+    searched, function = spec.search.space if spec.search else (), parameters.program.name
+    for name in parameters.required:
+        if name in trial.RESERVED:
+            raise SpecError(f"{function}'s parameter {name!r} is a reserved name")
+        if name not in searched and not any(all(name in p for p in axis) for axis in points):
+            raise SpecError(
+                f"{function} needs {name!r}, which has no default: "
+                "set it under params, or in every case of the grid"
+            )
+
+
+def _refuse_unknown_outputs(spec: Spec, known: tuple[str, ...]) -> None:
+    if known and (unknown := sorted(set(spec.keep) - set(known))):
+        raise SpecError(f"keep = {unknown[0]!r}: {suggestion(unknown[0], known)}")
