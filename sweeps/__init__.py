@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from sweeps.api import predict as predict
     from sweeps.engine.replaying import replay as replay
-    from sweeps.engine.replaying import stored as stored
     from sweeps.engine.runner import run as run
+    from sweeps.engine.stored import stored as stored
     from sweeps.errors import SpecError as SpecError
     from sweeps.errors import SweepError as SweepError
     from sweeps.protocol import Data as Data
@@ -41,7 +41,7 @@ _HOMES = {
     "restore": "protocol",
     "run": "engine.runner",
     "show": "views.display",
-    "stored": "engine.replaying",
+    "stored": "engine.stored",
     "summarize": "results.summary",
 }
 __all__ = list(_HOMES)

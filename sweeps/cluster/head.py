@@ -34,7 +34,7 @@ def link_results() -> None:
 def run(wanted_build: str) -> int:
     build.require(wanted_build, "the cluster")  # before reading that build's pickle
     from sweeps.engine import runner
-    from sweeps.engine.replaying import stored
+    from sweeps.engine.stored import stored
     from sweeps.planning.steps import make_plan
     from sweeps.results.loading import Run
     from sweeps.views import display

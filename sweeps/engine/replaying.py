@@ -1,30 +1,20 @@
 """Runs a stored trial again, in this process."""
 
 import contextlib
-import pickle
 import random
 import sys
-from collections import ChainMap
-from functools import partial
 from pathlib import Path
-from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
-import pyarrow.compute as pc
 
 from sweeps.code import program
-from sweeps.errors import SpecError
-from sweeps.planning.attachments import Attachments
-from sweeps.planning.parameters import Parameters
-from sweeps.planning.signature import signature_of
-from sweeps.planning.spec import Origin
-from sweeps.protocol import Data, Result, StoredTrial
+from sweeps.engine.rebuilding import Call, rebuild, stored_row
+from sweeps.protocol import Result
 from sweeps.storage import columns
-from sweeps.storage.folder import FILES, INPUTS, Folder
+from sweeps.storage.folder import Folder
 from sweeps.storage.store import plain_errors, write_file
-from sweeps.values import cell, json_text, pivot
+from sweeps.values import cell, pivot
 from sweeps.views import Table, formats
 from sweeps.worker import outputs
 from sweeps.worker.runner import seed_globals
@@ -35,7 +25,7 @@ def replay(folder: str | Path, trial: str) -> Result:
 
     trial: its id, or enough of the start of it. Tables come back as DataFrames.
     """
-    result = stored(folder, trial).rerun()
+    result = rerun(rebuild(Folder(folder), trial))
     return Result(
         result.metrics, {k: v.to_pandas() for k, v in result.tables.items()}, result.files
     )
@@ -60,66 +50,8 @@ def replay_into_folder(folder: str, trial: str) -> str:
     return "\n".join(lines)
 
 
-def stored(folder: str | Path, trial: str) -> StoredTrial:
-    """A finished trial: the arguments that it had, its files, and the means to run it again."""
-    # cloudpickle would otherwise load the stored classes over the caller's live ones.
-    with patch("cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID", {}):
-        return _restored(Folder(folder), trial)
-
-
-def _restored(results: Folder, trial: str) -> StoredTrial:
-    manifest, row = results.manifest, stored_row(results, trial)
-    origin = Origin(manifest.name, Path(manifest.spec_folder))
-    if name := manifest.spec.get("pickle"):
-        code = program.find(pickle.loads(results.read(f"{INPUTS}/{name}")), origin.folder)
-    else:
-        code = program.find(manifest.spec["experiment"], origin.folder)
-    function = code.load()
-    revision = manifest.revision if name else code.revision(program.options_of(function))
-
-    parameters = Parameters(code, signature_of(code), Attachments(code, origin, stored))
-    typed = [
-        pickle.loads(results.read(n)) for n in results.listing(INPUTS) if n.endswith(".values")
-    ]
-    given, setting = {}, {}
-    for key in (key for key in manifest.parameters if key in row):
-        value, mark = row[key], row.get(f"{key}_digest")
-        if mark and results.exists(f"{INPUTS}/{mark}"):
-            given[key] = Data(mark, value, results.read(f"{INPUTS}/{mark}"))
-        elif mark and results.exists(f"{INPUTS}/{mark}.pickle"):
-            given[key] = pickle.loads(results.read(f"{INPUTS}/{mark}.pickle"))
-        elif parameters.was_set(key, value):
-            forms = ChainMap(*(each.get(key, {}) for each in typed))
-            setting[key] = parameters.accept(key, forms.get(json_text(value), value), key)
-    arguments = parameters.arguments(setting) | given
-    if "seed" in parameters.supplied:
-        arguments["seed"] = row["seed"]
-
-    prefix = f"{FILES}/{row['trial']}"
-    files = {path[len(prefix) + 1 :]: results.read(path) for path in results.listing(prefix)}
-    rerun = partial(_rerun, code, arguments, parameters.supplied, row, origin.folder, revision)
-    return StoredTrial(row["trial"], row["revision"], code.name, arguments, files, rerun)
-
-
-def stored_row(results: Folder, trial: str) -> dict[str, Any]:
-    rows = []
-    if trial and "trials" in results.manifest.tables:
-        matches = results.table("trials", filters=pc.starts_with(pc.field("trial"), trial))
-        rows = columns.to_rows(matches.slice(0, 2))
-    if len(rows) != 1:
-        count = "several trials" if rows else "no trial"
-        raise SpecError(f"{results.place} has {count} whose id starts with {trial!r}")
-    return rows[0]
-
-
-def _rerun(
-    code: program.Program,
-    arguments: dict[str, Any],
-    supplied: tuple[str, ...],
-    row: dict[str, Any],
-    workdir: Path,
-    revision: str,
-) -> Result:
+def rerun(call: Call) -> Result:
+    code, arguments, supplied, row, workdir, revision = call
     if revision != row["revision"]:
         print(f"The code has changed since trial {row['trial']} ran.", file=sys.stderr)
     function = code.load()

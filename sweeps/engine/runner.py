@@ -96,7 +96,7 @@ def prepare(source: Any, out: Any, overrides: Mapping[str, Any] | None) -> tuple
 
 
 def _read_trial(folder: Path, trial: str) -> StoredTrial:
-    from sweeps.engine.replaying import stored  # which imports pandas
+    from sweeps.engine.stored import stored  # which imports pandas
 
     return stored(folder, trial)
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from sweeps.trial import FACTS
+from sweeps.trial import FACTS, RESERVED
 from sweeps.values import JsonText, json_text, plain
 
 JSON = {b"encoding": b"json"}
@@ -22,6 +22,11 @@ TRIAL_TYPES = {
 }
 _TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
 _EXACT = 2**53  # past this, an integer does not survive as a float
+
+
+def metric_column(metric: str, parameters: Container[str]) -> str:
+    """The column that holds a metric: its own name, unless a parameter or a fact has that."""
+    return f"metric_{metric}" if metric in RESERVED or metric in parameters else metric
 
 
 def is_json(field: pa.Field) -> bool:
@@ -86,7 +91,9 @@ def with_parameters(
     trials: pa.Table, new: Mapping[str, Any], parameters: Sequence[str]
 ) -> pa.Table:
     """Older trials, with the cells of parameters that their function has gained since."""
-    trials = trials.rename_columns({n: f"metric_{n}" for n in new if n in trials.column_names})
+    trials = trials.rename_columns(
+        {n: metric_column(n, new) for n in new if n in trials.column_names}
+    )
     defaults = from_cells({name: [cell] for name, cell in new.items()}, {})
     for field, column in zip(defaults.schema, defaults.columns, strict=True):
         trials = trials.append_column(field, pa.repeat(column[0], len(trials)))

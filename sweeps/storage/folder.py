@@ -4,10 +4,11 @@ The manifest lists the parts of every table, and replacing it is the commit. A p
 changes, and all the parts of a table have one schema.
 """
 
+import copy
 import json
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,11 +19,12 @@ import pyarrow.parquet as pq
 
 from sweeps.errors import SpecError, suggestion
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "sweep.json"
 FILES = "files"  # files/<trial>/<name>
 INPUTS = ".inputs"  # by digest: data, pickled functions, and the latest spec's trial ids
 STAGING = ".staging"  # parts that no table lists yet
+CHECKPOINTS = ".checkpoints"
 JOURNAL = "study.journal"
 
 T = TypeVar("T")
@@ -48,6 +50,15 @@ class Manifest:
     tables: dict[str, list[str]] = field(default_factory=dict)  # their parts
     staged: dict[str, dict[str, Any]] = field(default_factory=dict)  # trial -> shard -> record
     serial: int = 0  # of the newest part
+    metrics: list[str] = field(default_factory=list)  # columns, in the order they were returned
+    checkpoints: dict[str, dict[str, Any]] = field(default_factory=dict)  # by trial: step, file
+    logged: dict[str, int] = field(default_factory=dict)  # by unfinished trial: last stored step
+    code: dict[str, Any] = field(default_factory=dict)  # what the trials depend on
+    search: dict[str, Any] = field(default_factory=dict)  # the latest search's state
+
+    def copy(self) -> "Manifest":
+        """One that can be changed freely. Only the records of `runs` are shared."""
+        return replace(copy.deepcopy(replace(self, runs=[])), runs=self.runs.copy())
 
     def encode(self) -> bytes:
         return json.dumps(vars(self)).encode()
@@ -57,7 +68,8 @@ class Manifest:
         shards = [shard for trial in self.staged.values() for shard in trial.values()]
         staged = [f"{STAGING}/{part}" for shard in shards for part in shard["parts"].values()]
         listed = self.tables.items()
-        return [f"{table}.parquet/{part}" for table, parts in listed for part in parts] + staged
+        parts = [f"{table}.parquet/{part}" for table, parts in listed for part in parts]
+        return parts + staged + [checkpoint["file"] for checkpoint in self.checkpoints.values()]
 
 
 class Folder:

@@ -4,7 +4,6 @@ New parts are written in a hidden folder and flushed, then linked into their tab
 manifest is replaced. Whatever the manifest does not list is deleted.
 """
 
-import copy
 import fcntl
 import os
 import re
@@ -23,7 +22,17 @@ import pyarrow.parquet as pq
 
 from sweeps.errors import SpecError, SweepError
 from sweeps.storage import columns
-from sweeps.storage.folder import FILES, INPUTS, JOURNAL, MANIFEST, STAGING, Folder, Manifest
+from sweeps.storage.folder import (
+    CHECKPOINTS,
+    FILES,
+    FORMAT,
+    INPUTS,
+    JOURNAL,
+    MANIFEST,
+    STAGING,
+    Folder,
+    Manifest,
+)
 from sweeps.worker.outputs import ROW_GROUP
 
 FAN_IN = 24  # this many small parts of one level are merged into one of the next
@@ -82,9 +91,8 @@ class Store:
     def commit(self) -> Iterator[Manifest]:
         """What the block adds and changes becomes visible at once, or not at all."""
         before, schemas = self.manifest, self.schemas.copy()
-        self.manifest = copy.copy(before)
-        self.manifest.tables = {name: parts.copy() for name, parts in before.tables.items()}
-        self.manifest.staged = {trial: shards.copy() for trial, shards in before.staged.items()}
+        self.manifest = before.copy()
+        self.manifest.format = FORMAT
         try:
             with plain_errors(self.path):
                 if not (self.path / MANIFEST).exists():
@@ -145,9 +153,40 @@ class Store:
             parts[at] = self._write([rows], rows.schema, self._name(_level(part), part))
         self.schemas.pop(table, None)
 
-    def add_files(self, trial: str, files: Mapping[str, bytes]) -> None:
+    def scratch_file(self) -> Path:
+        """A fresh name on the folder's disk, to fill and hand over. Any thread may ask."""
+        return self.path.absolute() / STAGING / f"scratch-{secrets.token_hex(8)}"
+
+    def add_files(
+        self, trial: str, files: Mapping[str, bytes | Path], replace: bool = True
+    ) -> None:
+        """Store a trial's files, in place of its earlier ones or beside them. A Path is moved."""
         for name, content in files.items():
-            write_file(self.path / FILES / trial / name, content)
+            (target := self.path / FILES / trial / name).parent.mkdir(parents=True, exist_ok=True)
+            self._take(content).replace(target)
+
+    def set_checkpoint(self, trial: str, step: int, content: bytes | Path) -> None:
+        """Replace a trial's checkpoint. A Path is moved."""
+        name = f"{trial}-{secrets.token_hex(4)}"
+        self._take(content).rename(self.path / STAGING / name)
+        self.manifest.checkpoints[trial] = {"step": step, "file": f"{CHECKPOINTS}/{name}"}
+
+    def drop_checkpoint(self, trial: str) -> None:
+        self.manifest.checkpoints.pop(trial, None)
+
+    def checkpoint_path(self, trial: str) -> Path | None:
+        """The file of a trial's committed checkpoint, if it has one."""
+        checkpoint = self.manifest.checkpoints.get(trial)
+        return self.path.absolute() / checkpoint["file"] if checkpoint else None
+
+    def _take(self, content: bytes | Path) -> Path:
+        path = self.scratch_file()
+        if isinstance(content, Path):
+            shutil.move(content, path)
+        else:
+            path.write_bytes(content)
+        _flush(path)
+        return path
 
     def add_input(self, name: str, content: bytes) -> None:
         if not (path := self.path / INPUTS / name).exists():

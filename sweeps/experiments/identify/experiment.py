@@ -144,7 +144,7 @@ def load(results: str | Path, trial: str | None = None) -> Model:
 
     `results` may also be a `weights.npz`. A trial whose weights were not kept is replayed.
     """
-    from sweeps.engine.replaying import stored
+    from sweeps.engine.stored import stored
     from sweeps.experiments.identify.views.fit import best_trial
     from sweeps.results.loading import Run
 
