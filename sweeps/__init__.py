@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from sweeps.views.display import show as show
     from sweeps.views.html.page import plots as plots
     from sweeps.views.html.page import report as report
-    from sweeps.views.search import best as best
+    from sweeps.results.best import best as best
 
 # Imported on first use: a worker needs no pandas, and `sweeps --help` needs none of it.
 _HOMES = {
@@ -30,7 +30,7 @@ _HOMES = {
     "SpecError": "errors",
     "StoredTrial": "protocol",
     "SweepError": "errors",
-    "best": "views.search",
+    "best": "results.best",
     "experiment": "protocol",
     "load": "results.loading",
     "log": "protocol",

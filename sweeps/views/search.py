@@ -4,55 +4,13 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from sweeps.errors import SpecError
-from sweeps.results.loading import Place, Run, parameter_names
-from sweeps.results.summary import as_numbers, summarize
+from sweeps.results.best import best, objectives
+from sweeps.results.loading import Run, parameter_names
+from sweeps.results.summary import as_numbers
 from sweeps.trial import FAILURES
 from sweeps.views import Item, Table
 from sweeps.views.formats import exact, text
 from sweeps.views.summary import with_interval
-
-
-def best(folder: Place | Run) -> pd.DataFrame:
-    """A row for each study's winner, or for each member of its Pareto front.
-
-    The columns are `study`, `candidate`, the parameters, `summarize`'s columns over the
-    confirmation trials, `search_<objective>` (the score that won, which flatters), and `trial`,
-    the best of those trials by the first objective.
-    """
-    run = folder if isinstance(folder, Run) else Run(folder)
-    if not run.spec.get("search"):
-        raise SpecError(f"{run.folder} holds a grid, not a search; summarize or show it instead")
-    goals, trials, rows = objectives(run), run.trials.set_index("trial", drop=False), []
-    asked = run.load("candidates").set_index(["study", "number"])["trials"] if len(trials) else None
-    for winner in run.manifest.winners:
-        assert asked is not None
-        searched = trials.loc[list(asked[winner["study"], winner["number"]])]
-        confirmed = trials[trials.index.isin(winner["trials"])]
-        row = {"study": winner["study"], "candidate": winner["number"]}
-        row |= searched[parameter_names(trials)].iloc[:1].to_dict("records")[0]
-        if len(confirmed):
-            summary = summarize(confirmed.reset_index(drop=True), by=[]).to_dict("records")[0]
-            row |= {
-                f"{k}_trials" if k in row else k: v for k, v in summary.items() if k != "complete"
-            }
-        row |= {f"search_{name}": searched[name].astype(float).mean() for name in goals}
-        usable = confirmed[confirmed["status"] == "ok"]
-        name, direction = next(iter(goals.items()))
-        ranked = (usable if len(usable) else searched).sort_values(
-            name, ascending=direction == "minimize", kind="stable"
-        )
-        rows.append(row | {"trial": ranked.index[0]})
-    return pd.DataFrame(rows)
-
-
-def objectives(run: Run) -> dict[str, str]:
-    """Directions, by column of the trials."""
-    return {
-        f"metric_{name}" if f"metric_{name}" in run.trials else name: direction
-        for direction in ("maximize", "minimize")
-        for name in run.spec["search"][direction]
-    }
 
 
 def view(run: Run) -> Iterator[Item]:

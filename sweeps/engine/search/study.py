@@ -16,9 +16,9 @@ import optuna
 from optuna.samplers import BaseSampler, QMCSampler, RandomSampler, TPESampler
 from optuna.trial import TrialState, create_trial
 
-from sweeps.planning.parameters import Setting, text_of
+from sweeps.engine.search.naming import study_name
+from sweeps.planning.parameters import Setting
 from sweeps.planning.plan import Plan
-from sweeps.values import digest
 
 FIRST_RUNG = 4  # the fewest pairs that Wilcoxon's test can tell apart at p = 0.1
 
@@ -49,15 +49,7 @@ class Study:
         self.directions: list[Any] = list(self.search.objectives.values())
         self.signs = [-1 if direction == "maximize" else 1 for direction in self.directions]
         self.worst = tuple(sign * math.inf for sign in self.signs)
-        method = self.search.model_dump(exclude={"space", "candidates", "confirm"})
-        facts = (
-            plan.program.name,
-            plan.spec.seed,
-            plan.spec.repeats,
-            method,
-            plan.space.identity(),
-        )
-        self.name = digest(f"{facts}{text_of(base)}")
+        self.name = study_name(plan, base, self.search.sampler)
         self.label = plan.parameters.describe(base)
 
         self.memory = optuna.create_study(directions=self.directions, sampler=self._sampler(0))
