@@ -11,6 +11,11 @@ EXPERIMENTS = {
     "identify": "sweeps.experiments.identify.experiment:identify",
 }
 
+# Earlier revisions that can still be computed. A folder that holds one goes on with it.
+EARLIER = {
+    ("identify", "1"): "sweeps.experiments.identify.experiment:first_revision",
+}
+
 # By experiment: (folder, data, trial, **options) -> the DataFrame that `sweeps.predict` returns.
 PREDICTORS = {
     "latching": "sweeps.experiments.classifier:predict",
