@@ -67,7 +67,7 @@ def test_an_install_that_cannot_be_written(package, tmp_path):
     first, _ = sorted((tmp_path / "user").rglob("*.nbc"))
     first.write_bytes(first.read_bytes()[:100])  # as after a power cut
     assert report(start(package, XDG_CACHE_HOME=str(tmp_path / "user"))) == [1, 2, 1, 0]
-    assert report(start(package, XDG_CACHE_HOME=str(package / "jit.py"))) == [1, 2, 1, 1]
+    assert report(start(package, XDG_CACHE_HOME=str(package / "codegen/jit.py"))) == [1, 2, 1, 1]
 
 
 def test_code_imported_before_an_edit_is_not_cached_as_the_new_source(package):

@@ -12,15 +12,15 @@ def operations(a, out):
     simd.store(out, (1, 0), simd.select((x > y) & ~(y >= 1) | (x == -1), x, 0.0))
     simd.store(out, (2, 0), simd.minimum(x, y) + simd.sqrt(simd.maximum(y, 0)))
     x += simd.splat(a[1, 1], 8)
-    masks = simd.reduce_any(y > 1), simd.reduce_all(y > 1)
-    return simd.reduce_sum(simd.load(a, 1, 7)), simd.reduce_min(x), simd.reduce_max(y), x[2], masks
+    masks = simd.reduce_any(y > 1), simd.reduce_any(y > 9)
+    return simd.reduce_sum(simd.load(a, 1, 7)), x[2], masks
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_vectors_agree_with_numpy(dtype):
     a = np.array([[3, -1, 2, 0.5, -4, 7, 0, 1], [2, -2, 0.5, 4, 1, -8, 0.25, 9]], dtype)
     (x, y), out = a, np.empty((3, 8), dtype)
-    assert operations(a, out) == (x[1:].sum(), x.min() - 2, y.max(), x[2] - 2, (True, False))
+    assert operations(a, out) == (x[1:].sum(), x[2] - 2, (True, False))
     chosen = np.where((x > y) & ~(y >= 1) | (x == -1), x, 0)
     expected = x * y + 1 - 2.5 / y - abs(x) * 3, chosen, np.minimum(x, y) + np.sqrt(y.clip(0))
     np.testing.assert_allclose(out, expected, rtol=1e-6)

@@ -20,7 +20,8 @@ CASES = json.loads((Path(__file__).parents[1] / "reference/smrnn.json").read_tex
 
 ON_ANOTHER_CPU = """
 import numpy as np, smrnn_oracle as oracle
-from rnn_kernels import simd, smrnn
+from rnn_kernels import smrnn
+from rnn_kernels.codegen import simd
 print(simd.VECTOR_BYTES)
 rng = np.random.default_rng(0)
 for x, algorithm in (10, "ebptt-2012"), (19, "ebptt"):
@@ -239,7 +240,7 @@ def test_all_ways_of_packing_agree():
         ({"inputs": []}, "empty"),
         ({"inputs": np.ones((3, 4))}, "4 features, for 5 inputs"),
         ({"inputs": np.full((3, 5), np.nan)}, "finite"),
-        ({"target": [1]}, "for 2 outputs"),
+        ({"target": [1]}, r"not .* \(1, 2\)"),
         ({"target": [1, np.inf]}, "finite"),
         ({"segment": 0}, "segment is 0"),
         ({"segment": 1.5}, "segment is 1.5"),
@@ -274,9 +275,9 @@ def test_ertrl_is_refused_before_it_allocates():
 
 
 def test_sixty_sizes_share_four_kernels():
-    from rnn_kernels.smrnn import memory, network
+    from rnn_kernels.smrnn import memory, weights
 
-    assert len({memory.choose("bptt", network.Units(26, n, n, 1), 8) for n in range(1, 61)}) == 4
+    assert len({memory.choose("bptt", weights.Units(26, n, n, 1), 8) for n in range(1, 61)}) == 4
 
 
 def test_the_package_imports_without_numba():

@@ -103,6 +103,11 @@ def sigmoid(x: Value) -> Value:
     return above / fma(power, below, above)
 
 
+def slope(y: Value) -> Value:
+    """The sigmoid's derivative, from its value."""
+    return fma(-y, y, y)
+
+
 @traced
 def log10_normal(x: Value) -> Value:
     """For positive, finite, normal x = 2^n m with m near 1: ln m = 2 artanh((m - 1) / (m + 1))."""

@@ -1,6 +1,6 @@
 """Loops, branches and variables for traced code. A size is a Python int when it is compiled in."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import pairwise, zip_longest
 from typing import Any
@@ -97,6 +97,19 @@ def together(stop: Any, step: int = 1) -> Iterator[Any]:
     code[marks[0] :] = [x for stage in zip_longest(*rounds) for x in stage if x is not None]
 
 
+def cases(number: Value, choices: Iterable[int]) -> Iterator[int]:
+    """A run-time `match`. The body is traced for each choice, and runs for the one that holds."""
+    b = builder()
+    done = b.append_basic_block("done")
+    switch = b.switch(number.ir, done)
+    for choice in choices:
+        b.position_at_end(b.append_basic_block("case"))
+        switch.add_case(choice, b.block)
+        yield choice
+        b.branch(done)
+    b.position_at_end(done)
+
+
 def pieces(total: Any, largest: int) -> Iterator[tuple[Any, int]]:
     """Cover `total` with pieces (start, size). At run time, each size is traced once.
 
@@ -107,15 +120,14 @@ def pieces(total: Any, largest: int) -> Iterator[tuple[Any, int]]:
         bounds = [total * n // count for n in range(count + 1)]
         yield from ((start, stop - start) for start, stop in pairwise(bounds))
         return
-    start: Any = 0
-    for size in range(largest, 0, -1):
-        left = (total - start) % size
-        stop = total - left
-        if size == largest > 2:
-            stop -= simd.select((left > 0) & (left <= size // 2) & (stop > 0), size, 0)
-        for at in loop(stop, start, size):
-            yield at, size
-        start = stop
+    done = Variable(0)
+    for _ in repeat(lambda: done.get() < total):
+        start = done.get()
+        left = total - start
+        size = simd.select(left <= largest, left, least((left + 1) // 2, largest))
+        for choice in cases(size, range(1, largest + 1)):
+            yield start, choice
+        done.set(start + size)
 
 
 def prefetch(array: Array) -> None:
@@ -133,21 +145,27 @@ def afresh(array: Array) -> Array:
 
 
 def subroutine(function: Callable[..., None], *arguments: Any) -> None:
-    """Call `function` on arrays and integers without inlining it, so that it is compiled once."""
-    values = [x.data if isinstance(x, Array) else index(x).ir for x in arguments]
+    """Call `function` on arrays and integers without inlining it.
+
+    It is compiled once for each choice of the arguments that are Python ints.
+    """
+    name = ".".join([function.__name__, *(str(x) if known(x) else "_" for x in arguments)])
+    values = [x.data if isinstance(x, Array) else index(x).ir for x in arguments if not known(x)]
     module = builder().module
-    if (target := module.globals.get(function.__name__)) is None:
+    if (target := module.globals.get(name)) is None:
         kind = ir.FunctionType(ir.VoidType(), [value.type for value in values])
-        target = ir.Function(module, kind, function.__name__)
+        target = ir.Function(module, kind, name)
         target.linkage = "internal"
         target.attributes.add("noinline")
+        formals = iter(target.args)
+
+        def inside(x: Any) -> Any:
+            if isinstance(x, Array):
+                return Array(next(formals), x.element, ())
+            return x if known(x) else Value(next(formals))
+
         with emitting_into(ir.IRBuilder(target.append_basic_block())):
-            function(
-                *(
-                    Array(formal, x.element, ()) if isinstance(x, Array) else Value(formal)
-                    for x, formal in zip(arguments, target.args, strict=True)
-                )
-            )
+            function(*map(inside, arguments))
             builder().ret_void()
     builder().call(target, values)
 

@@ -23,10 +23,8 @@ from rnn_kernels.codegen.flow import (
 from rnn_kernels.codegen.simd import fma, shuffle
 from rnn_kernels.codegen.tracing import Array, Value, builder, convert
 
-# A tile's rows and vectors. Its sums and operands fill the registers; the second shape is for sizes
-# that are compiled in, where narrower tiles mean less code.
-TILE = (4, 3) if simd.REGISTERS == 16 else (4, 4)
-UNROLLED_TILE = (5, 2)
+# A tile is rows by vectors. Its sums and operands fill the registers.
+WIDEST_TILE = 3 if simd.REGISTERS == 16 else 4
 CACHE_BLOCK = 128
 STREAMS = 16  # rows that the processor can fetch ahead at once
 
@@ -43,8 +41,8 @@ class Matrix:
         self.lanes = lanes_of(array.element)
 
     def at(self, row: Any, column: Any = 0) -> "Matrix":
-        address = self.array.address(row * self.stride + column * self.step)
-        return Matrix(Array(address, self.array.element, ()), self.stride, self.step)
+        start = self.array.at(row * self.stride + column * self.step)
+        return Matrix(start, self.stride, self.step)
 
     @property
     def T(self) -> "Matrix":
@@ -69,7 +67,7 @@ class Matrix:
 
     def __setitem__(self, place: tuple[Any, Any], x: Any) -> None:
         x = x if isinstance(x, Value) else self.constant(x)
-        simd.store(self.array, place[0] * self.stride + place[1], x)
+        simd.store(self.array, place[0] * self.stride + place[1] * self.step, x)
 
     def clear(self, rows: Any) -> None:
         for row in each(rows):
@@ -101,19 +99,31 @@ def fold(vectors: list[Value], keep: int = 1) -> list[Value]:
     return [shuffle(x, x, range(min(total, lanes))) for x in vectors]
 
 
-def transpose(out: Matrix, matrix: Matrix) -> None:
-    """Of a square matrix, padded both ways."""
-    lanes = matrix.lanes
-    for i in matrix.columns():
-        for j in matrix.columns():
-            rows, size = [matrix[i + k, j] for k in range(lanes)], 1
-            while size < lanes:
-                for k in range(lanes):
-                    if not k & size:
-                        rows[k], rows[k + size] = exchange(rows[k], rows[k + size], size)
-                size *= 2
-            for k, row in enumerate(rows):
-                out[j + k, i] = row
+def transposed(rows: list[Value]) -> list[Value]:
+    """The columns of a square of vectors."""
+    rows, size = list(rows), 1
+    while size < len(rows):
+        for k in range(len(rows)):
+            if not k & size:
+                rows[k], rows[k + size] = exchange(rows[k], rows[k + size], size)
+        size *= 2
+    return rows
+
+
+def _transpose(out: Array, source: Array, *integers: Value) -> None:
+    out_stride, stride, rows, columns = integers
+    result, matrix = Matrix(out, out_stride), Matrix(source, stride)
+    for i in loop(rows, step=matrix.lanes):
+        for j in loop(columns, step=matrix.lanes):
+            square = [matrix[i + k, j] for k in range(matrix.lanes)]
+            for k, row in enumerate(transposed(square)):
+                result[j + k, i] = row
+
+
+def transpose(out: Matrix, matrix: Matrix, rows: Any, columns: Any) -> None:
+    """Works in whole squares of vectors, so both matrices need room to round their sizes up."""
+    integers = map(index, (out.stride, matrix.stride, rows, columns))
+    subroutine(_transpose, out.array, matrix.array, *integers)
 
 
 class Product(NamedTuple):
@@ -130,8 +140,13 @@ class Product(NamedTuple):
         return Product(out.at(i, j), a.at(i, k), b.at(k, j), plus.at(i, j), add)
 
     def tiles(self, rows: Any, inner: Any, columns: Any) -> None:
-        tallest, widest = UNROLLED_TILE if known(rows, inner) else TILE
+        widest = 2 if known(rows, inner) else WIDEST_TILE  # unrolled, narrow tiles mean less code
         for j, width in pieces(columns // self.out.lanes, widest):
+            if known(inner):  # the shape then decides the order of the sums, and so stored results
+                tallest = 5 if known(rows) else 4
+            else:  # rows of `a` that are not neighbours each need a register for their address
+                most = 12 if known(columns, self.a.stride) and self.a.stride == 1 else 6
+                tallest = min(most, (simd.REGISTERS - 1 - width) // width)
             for i, height in pieces(rows, tallest):
                 self.at(i, 0, j * self.out.lanes).tile(height, inner, width)
 
@@ -143,7 +158,7 @@ class Product(NamedTuple):
         ways = max(1, min(8 // len(cells), inner // 2)) if known(inner) else 1
         sums = [{cell: Variable(out.constant(-0.0)) for cell in cells} for _ in range(ways)]
         # Walking down a large matrix defeats the processor's own prefetching.
-        ahead = [] if known(inner) or width < TILE[1] else [columns.stop + out.lanes]
+        ahead = [] if known(inner) or width < WIDEST_TILE else [columns.stop + out.lanes]
         with when(add):
             for cell in cells:
                 sums[0][cell].set(plus[cell])
@@ -153,8 +168,11 @@ class Product(NamedTuple):
             right = {j: b[k, j] for j in columns}
             for j in ahead:
                 prefetch(b.at(k, j + out.lanes).array)
-            for (i, j), total in sums[k % ways if ways > 1 else 0].items():
-                total.set(fma(a.scalar(i, k), right[j], total.get()))
+            way, column = sums[k % ways if ways > 1 else 0], a.at(0, k)
+            for i in range(rows):
+                left = out.constant(column.scalar(i, 0))
+                for j in columns:
+                    way[i, j].set(fma(left, right[j], way[i, j].get()))
         for cell in cells:
             parts = [way[cell].get() for way in sums]
             while len(parts) > 1:
@@ -183,7 +201,8 @@ def product(out: Matrix, a: Matrix, b: Matrix, sizes: tuple, plus: Matrix | None
         Product(out, a, b, plus, index(add) != 0).tiles(*sizes)
     else:
         arrays, strides = (m.array for m in (out, plus, a, b)), (a.stride, a.step, b.stride)
-        subroutine(_blocked_product, *arrays, out.stride, *strides, add, *sizes)
+        varying = map(index, (add, *sizes[:2]))
+        subroutine(_blocked_product, *arrays, out.stride, *strides, *varying, sizes[2])
 
 
 def _dot_tile(out: Matrix, a: Matrix, b: Matrix, count: int) -> None:
@@ -206,3 +225,38 @@ def product_transposed(out: Matrix, a: Matrix, b: Matrix, rows: Any, senders: An
     for first in loop(senders, step=out.lanes):  # outermost, so that a large `b` is read once
         for i in each(rows):
             _dot_tile(out.at(i, first), a.at(i), b.at(first), out.lanes)
+
+
+DOT_ROWS = 4  # `add_dot_products` takes this many rows of `b` at a time
+
+
+def _dot_products(out: Array, a: Array, b: Array, *integers: Any) -> None:
+    stride, width, a_jump, b_jump, parts, rows, columns = integers
+    result, left, right = Matrix(out, stride), Matrix(a, width), Matrix(b, width)
+    across = min(DOT_ROWS, result.lanes)
+    for i, height in pieces(rows, (simd.REGISTERS - 1) // (across + 1)):
+        for j in loop(columns, step=across):
+            sums = [[Variable(result.constant(0)) for _ in range(across)] for _ in range(height)]
+            for part in loop(parts):
+                a_rows, b_rows = left.at(i, part * a_jump), right.at(j, part * b_jump)
+                for k in left.columns():
+                    xs = [a_rows[row, k] for row in range(height)]
+                    for column in range(across):
+                        y = b_rows[column, k]
+                        for x, totals in zip(xs, sums, strict=True):
+                            totals[column].set(fma(x, y, totals[column].get()))
+            folded = fold([total.get() for totals in sums for total in totals])
+            for row in range(height):
+                n, lane = divmod(row * across, result.lanes)
+                dots = shuffle(folded[n], folded[n], range(lane, lane + across))
+                result[i + row, j] = result.load(i + row, j, across) + dots
+
+
+def add_dot_products(out: Matrix, a: Matrix, b: Matrix, jumps: tuple, sizes: tuple) -> None:
+    """out += the sum of a bᵀ over several pairs of narrow matrices of one known width.
+
+    `jumps` is how far each `a`, and each `b`, lies from the last. `sizes` is (pairs, rows of a,
+    rows of b). `b` is read up to a multiple of `DOT_ROWS`.
+    """
+    arrays, integers = (m.array for m in (out, a, b)), map(index, (*jumps, *sizes))
+    subroutine(_dot_products, *arrays, out.stride, a.stride, *integers)

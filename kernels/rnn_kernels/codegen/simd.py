@@ -11,11 +11,11 @@ bounds, and nothing is reordered or fused unless you write `fma`.
 """
 
 import operator
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin
@@ -103,41 +103,35 @@ def shuffle(a: Value, b: Value, lanes: Any) -> Value:
     return Value(builder().shuffle_vector(a.ir, b.ir, shaped(ir.IntType(32), len(lanes))(lanes)))
 
 
-def _reduce(combine: Callable, x: Value) -> Value:
-    assert x.lanes
-    if x.lanes % 2:
-        return (
-            x[0]
-            if x.lanes == 1
-            else combine(_reduce(combine, shuffle(x, x, range(1, x.lanes))), x[0])
-        )
-    low, high = range(x.lanes // 2), range(x.lanes // 2, x.lanes)
-    return _reduce(combine, combine(shuffle(x, x, low), shuffle(x, x, high)))
+def lane_numbers(lanes: int) -> Value:
+    """0, 1, 2 and so on. For traced code only."""
+    return Value(ir.VectorType(ir.IntType(32), lanes)(list(range(lanes))))
+
+
+def load_first(array: Array, count: Value, lanes: int) -> Value:
+    """The first `count` elements, and then zeros; nothing beyond is read. For traced code only."""
+    zeros, mask = convert(0, array.element, lanes), lane_numbers(lanes) < count
+    operands = [array.data, ir.IntType(32)(1), mask.ir, zeros.ir]
+    kind = ir.FunctionType(zeros.ir.type, [ir.PointerType(), *(x.type for x in operands[1:])])
+    name = f"llvm.masked.load.v{lanes}f{zeros.bits}.p0"
+    function = cgutils.get_or_insert_function(builder().module, kind, name)
+    return Value(builder().call(function, operands))
 
 
 @traced
 def reduce_sum(x: Value) -> Value:
-    return _reduce(operator.add, x)
-
-
-@traced
-def reduce_min(x: Value) -> Value:
-    return _reduce(minimum, x)
-
-
-@traced
-def reduce_max(x: Value) -> Value:
-    return _reduce(maximum, x)
+    assert x.lanes
+    if x.lanes == 1:
+        return x[0]
+    if x.lanes % 2:
+        return reduce_sum(shuffle(x, x, range(1, x.lanes))) + x[0]
+    low, high = range(x.lanes // 2), range(x.lanes // 2, x.lanes)
+    return reduce_sum(shuffle(x, x, low) + shuffle(x, x, high))
 
 
 @traced
 def reduce_any(mask: Value) -> Value:
     return Value(builder().bitcast(mask.ir, ir.IntType(mask.lanes))) != 0
-
-
-@traced
-def reduce_all(mask: Value) -> Value:
-    return ~reduce_any(~mask)
 
 
 def _teach_numba(operation: Any, *patterns: tuple) -> None:

@@ -172,6 +172,10 @@ class Array:
         offset = convert(index, ir.IntType(64)).ir
         return builder().gep(self.data, [offset], inbounds=True, source_etype=self.element)
 
+    def at(self, index: Any) -> "Array":
+        """The flat array that starts there."""
+        return Array(self.address(index), self.element, ())
+
     def __getitem__(self, index: Any) -> Value:
         return Value(builder().load(self.address(index), typ=self.element))
 

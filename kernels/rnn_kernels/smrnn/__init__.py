@@ -1,17 +1,27 @@
-"""The segmented-memory recurrent network of Glüge, Böck and Wendemuth (2012), and its trainers.
+"""The segmented-memory recurrent network of Glüge, Böck and Wendemuth (2012).
 
-Importing this package does not import Numba; the first computation does.
+Start with `reference.py`, which is the network in plain NumPy. Importing this package does not
+import Numba; the first computation does.
 """
 
-from rnn_kernels.smrnn.memory import MEMORY_LIMIT, check_size, ertrl_bytes
-from rnn_kernels.smrnn.network import ALGORITHMS, Departures, Weights, random_weights
-from rnn_kernels.smrnn.sequences import Sequences
-from rnn_kernels.smrnn.training import Training, gradient, predict, train
+from rnn_kernels.smrnn.network import (
+    ALGORITHMS,
+    Departures,
+    Network,
+    check_size,
+    ertrl_bytes,
+    gradient,
+    predict,
+    train,
+)
+from rnn_kernels.smrnn.weights import random_weights
+from rnn_kernels.training import MEMORY_LIMIT, Sequences, Training, Weights
 
 __all__ = [
     "ALGORITHMS",
     "MEMORY_LIMIT",
     "Departures",
+    "Network",
     "Sequences",
     "Training",
     "Weights",

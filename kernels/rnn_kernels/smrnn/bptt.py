@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from rnn_kernels.codegen import simd
-from rnn_kernels.codegen.elementary import sigmoid
+from rnn_kernels.codegen.elementary import sigmoid, slope
 from rnn_kernels.codegen.flow import Variable, each, index, known, least, loop, repeat, when
 from rnn_kernels.codegen.matrices import Matrix, product_transposed, transpose
 from rnn_kernels.codegen.simd import maximum, select
 from rnn_kernels.codegen.tracing import Value
 from rnn_kernels.smrnn.inputs import Frames
 from rnn_kernels.smrnn.layouts import Pairs, RowOf, Rows, spread
-from rnn_kernels.smrnn.machine import Machine, Sequence, slope
+from rnn_kernels.smrnn.machine import Machine, Sequence
 from rnn_kernels.smrnn.memory import GROUP
 
 Layout = Rows | Pairs
@@ -77,6 +77,7 @@ class Level:
         self.units, self.weights = getattr(m.units, name), m.weights[name + name]
         self.split = m.variant.rule == "split"
         self.start, self.tail, self.error = (self.own(part) for part in ("start", "tail", "error"))
+        self.averaged = name == "y" and m.variant.readout == "mean"
         self.paired = name == "x" and known(self.units)
         self.transposed = m.work["transposed"] if name == "x" and not self.paired else None
         self.spread = Matrix(m.work["spread"].array, max(NARROW // m.itemsize, self.weights.lanes))
@@ -141,30 +142,32 @@ class Level:
                 for k, state in enumerate(states):
                     layout.scatter(state, self.tail, group.ending(k, t), add=False)
 
-    def backward(self, lag: Any = 0) -> None:
+    def backward(self, gradient: dict[str, Matrix], lag: Any = 0) -> None:
         """From the errors at the tails to the recurrent weights, the initial state and the inputs.
 
         Each input's delta is credited to the input `lag` steps before.
         """
         self.start.at(1).clear(1)
         if self.transposed:
-            transpose(self.transposed, self.weights)
+            transpose(self.transposed, self.weights, self.units, self.units)
         for group in self.groups():
-            self._backward(group, group.layout, lag)
-        out = self.m.step[f"a_{self.name}"]
+            self._backward(group, group.layout, gradient[self.name + self.name], lag)
+        out = gradient[f"a_{self.name}"]
         for j in out.columns():
             out[0, j] += slope(self.start[0, j]) * self.start[1, j]  # eq. 14, 21
 
-    def _backward(self, group: Group, layout: Layout, lag: Any) -> None:
+    def _backward(self, group: Group, layout: Layout, out: Matrix, lag: Any) -> None:
         errors, deltas = [layout.block() for _ in group.stacks], self.own("delta")
         for error in errors:
             for i in layout.vectors():
                 error[i] = simd.full_like(error[i], 0)
         for back in loop(group.steps):
             t = group.steps - 1 - back
-            with when(t + 1 >= group.shortest):
+            with when((t + 1 >= group.shortest) | self.averaged):
                 for k, error in enumerate(errors):
-                    arriving = layout.gather(self.error, group.ending(k, t))
+                    arriving = layout.gather(
+                        self.error, group.ending(k, group.steps - 1 if self.averaged else t)
+                    )
                     for i in layout.vectors():
                         error[i] += arriving[i]
             recurrent_deltas = [layout.block() for _ in group.stacks]
@@ -183,26 +186,22 @@ class Level:
             layout.recur_back(recurrent_deltas, out=errors)
         for error in errors:
             layout.scatter(error, self.start, lambda s: 1, add=True)
-        out, blocks = self.m.step[self.name + self.name], group.steps * len(group.stacks)
+        blocks = group.steps * len(group.stacks)
         layout.add_outer(out, group.history, deltas, blocks)  # eq. 12, 19
 
 
 class Unrolled:
     """The network on one sequence, keeping every state."""
 
-    def __init__(
-        self, m: Machine, sequence: Sequence, previous_tail: Any = 0, previous_input: Any = 0
-    ):
+    def __init__(self, m: Machine, sequence: Sequence):
         self.m, self.segments = m, sequence.segments
-        self.previous_tail, self.previous_input = index(previous_tail), index(previous_input)
         tables = m.work["y.drive"], m.work["y.blame"]
         tails = Frames(m.work["x.tail"].at(1), self.segments, m.units.x, *tables)
         self.x = Level(m, "x", sequence, m.inputs(sequence))
         self.y = Level(m, "y", Sequence(1, lambda n: index(n * self.segments)), tails)
 
-    def forward(self, new_weights: Any = True) -> Matrix:
-        """Returns y at the end of the sequence."""
-        new_weights = index(new_weights) != 0
+    def forward(self, new_weights: Value) -> Matrix:
+        """Returns y at the end of the sequence, or its mean over the segments."""
         with when(new_weights | isinstance(self.x.inputs, Frames)):
             self.x.inputs.prepare(self.m.weights["xu"])
         with when(new_weights):
@@ -211,12 +210,21 @@ class Unrolled:
         self.x.forward()
         self.y.inputs.prepare(self.m.weights["yx"])
         self.y.forward()
-        return self.y.tail.at(1)
+        y = self.y.tail.at(1)
+        if self.y.averaged:
+            y.clear(1)
+            for n in loop(self.segments):
+                for j in y.columns():
+                    y[0, j] += self.y.own("history")[n + 1, j] / self.segments
+        return y
 
-    def backward(self) -> None:
+    def backward(self, gradient: dict[str, Matrix]) -> None:
         m, x, y = self.m, self.x, self.y
-        y.backward()
+        if y.averaged:
+            for j in y.error.columns():
+                y.error[1, j] /= self.segments
+        y.backward(gradient)
         product_transposed(x.error.at(1), y.inputs.blame, m.weights["yx"], self.segments, m.units.x)
-        y.inputs.add_gradient(m.step["yx"], lag=self.previous_tail)  # eq. 13
-        x.backward(lag=self.previous_input)
-        x.inputs.add_gradient(m.step["xu"])  # eq. 20
+        y.inputs.add_gradient(gradient["yx"], lag=m.previous_tail)  # eq. 13
+        x.backward(gradient, lag=m.previous_input)
+        x.inputs.add_gradient(gradient["xu"])  # eq. 20

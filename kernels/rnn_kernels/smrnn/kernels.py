@@ -1,89 +1,68 @@
-"""The compiled entry points: the loops over epochs and sequences."""
+"""The compiled SMRNN: its two levels, by either algorithm, under the output layer."""
 
-import math
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from llvmlite import ir
-
-from rnn_kernels.codegen import simd
-from rnn_kernels.codegen.flow import Variable, loop, repeat, subnormals_flushed, when
+from rnn_kernels.codegen.flow import loop
 from rnn_kernels.codegen.jit import jit
-from rnn_kernels.codegen.matrices import Matrix
-from rnn_kernels.codegen.tracing import Array, Value, convert, traced
+from rnn_kernels.codegen.matrices import product, product_transposed
+from rnn_kernels.codegen.tracing import Array, Value, traced
 from rnn_kernels.smrnn.bptt import Unrolled
 from rnn_kernels.smrnn.machine import Machine
 from rnn_kernels.smrnn.memory import Variant
-from rnn_kernels.smrnn.momentum import Momentum
 from rnn_kernels.smrnn.rtrl import Carried
-from rnn_kernels.smrnn.training import Settings
+from rnn_kernels.training import loops
 
 
-def quantum(itemsize: int) -> int:
-    return max(8, simd.VECTOR_BYTES // itemsize)
+class Model:
+    """The SMRNN as a `loops.Model`. It takes one sequence at a time."""
 
+    group = 1
 
-def _shuffle(state: Array, order: Array, count: Value) -> None:
-    """Fisher-Yates, drawing from SplitMix64."""
-    for i in loop(count, 1):
-        state[0] = bits = state[0] + (0x9E3779B97F4A7C15 - 2**64)
-        bits = (bits ^ bits >> 30) * (0xBF58476D1CE4E5B9 - 2**64)
-        bits = (bits ^ bits >> 27) * (0x94D049BB133111EB - 2**64)
-        j = (bits ^ bits >> 31) % (i + 1)
-        order[i], order[j] = order[j], order[i]
+    def __init__(self, m: Machine):
+        self.m, self.parameters, self.size = m, m.parameters, m.size
+        self.activations, self.deltas = m.work["z"], m.work["z"].at(1)
 
+    def trained(self) -> Iterator[Any]:
+        """Weights from padding units are left out, and so stay zero."""
+        u, x, y, _ = self.m.true_units
+        senders = {"zy": y, "yy": y, "yx": x, "a_y": 1, "a_x": 1, "xx": x, "xu": u}
+        for name, rows in senders.items():
+            start, stride = self.m.places[name]
+            for row in loop(rows):
+                for j in self.m.weights[name].columns():
+                    yield start + row * stride + j
 
-@traced
-def _train(rule: str, hidden: int, outputs: int, quantum: int, arrays: tuple[Array, ...]) -> None:
-    *data, targets, numbers, integers, curve = arrays
-    m = Machine(Variant(rule, hidden, outputs, quantum), *data)
-    settings = Settings(*(numbers[i] for i in range(len(Settings._fields))))
-    momentum = Momentum(m, *(convert(x, targets.element) for x in settings[:4]))
-    count, width = targets.shape
-    order, seen = (Matrix(integers, 1).at(start).array for start in (1, 1 + count))
-    epochs, limit = Variable(0), Variable(curve.shape[0])
-    with subnormals_flushed():
-        for _ in repeat(lambda: epochs.get() < limit.get()):
-            _shuffle(integers, order, count)
-            squares = Variable(convert(0, ir.DoubleType()))
-            for i in loop(count):
-                sequence, target = m.sequence(order[i]), Matrix(targets, width).at(order[i])
-                network: Carried | Unrolled = (
-                    Carried(m, sequence, seen)
-                    if rule == "rtrl"
-                    else Unrolled(m, sequence, settings.previous_tail, settings.previous_input)
-                )
-                m.output_backward(network.forward(), target, momentum.factor(), squares)
-                network.backward()
-                momentum.update()
-                momentum.settle(regardless=i + 1 == count)
-            curve[epochs.get()] = mse = squares.get() / (count * width)
-            epochs.set(epochs.get() + 1)
-            with when(~((mse >= settings.stop_mse) & (mse < math.inf))):
-                limit.set(0)
+    def forward(self, sequences: Array, count: Any, new_weights: Value) -> None:
+        m, z = self.m, self.activations
+        algorithm = Carried if m.variant.rule == "rtrl" else Unrolled
+        self.levels = algorithm(m, m.sequence(sequences[0]))
+        self.y = self.levels.forward(new_weights)
+        product(z, self.y, m.weights["zy"], (1, m.units.y, z.stride))  # eq. 3, less its sigmoid
+
+    def backward(self, gradient: Array) -> None:
+        m, out = self.m, loops.matrices(gradient, self.m.places)
+        product_transposed(m.work["y.error"].at(1), self.deltas, m.weights["zy"], 1, m.units.y)
+        zy = out["zy"]
+        product(zy, self.y.T, self.deltas, (m.units.y, 1, zy.stride), plus=zy)  # eq. 11
+        self.levels.backward(out)
 
 
 @traced
-def _predict(rule: str, hidden: int, outputs: int, quantum: int, arrays: tuple[Array, ...]) -> None:
-    *data, out = arrays
-    m = Machine(Variant(rule, hidden, outputs, quantum), *data)
-    with subnormals_flushed():
-        for n in loop(out.shape[0]):
-            z = m.output(Unrolled(m, m.sequence(n)).forward(new_weights=n == 0))
-            for k in loop(out.shape[1]):
-                out[n, k] = z.scalar(0, k)
+def _run(
+    task: str, rule: str, hidden: int, outputs: int, quantum: int, readout: str, arrays: tuple
+) -> None:
+    machine = Machine(Variant(rule, hidden, outputs, quantum, readout), *arrays[:6])
+    loops.run(task, Model(machine), *arrays[6:])
 
 
 @cache
-def kernel(rule: str, hidden: int, outputs: int, quantum: int) -> Any:
+def kernel(task: str, rule: str, hidden: int, outputs: int, quantum: int, readout: str) -> Any:
     """The kernel for a `Variant`. Numba tells float32 from float64, and symbols from frames."""
 
     @jit(_nrt=False)
-    def train(*arrays: Any) -> None:
-        _train(rule, hidden, outputs, quantum, arrays)
+    def smrnn(*arrays: Any) -> None:
+        _run(task, rule, hidden, outputs, quantum, readout, arrays)
 
-    @jit(_nrt=False)
-    def predict(*arrays: Any) -> None:
-        _predict(rule, hidden, outputs, quantum, arrays)
-
-    return predict if rule == "predict" else train
+    return smrnn

@@ -5,21 +5,19 @@ Nothing is kept from earlier steps, so memory does not grow with the sequence.
 
 from typing import Any
 
-from llvmlite import ir
-
-from rnn_kernels.codegen.elementary import sigmoid
-from rnn_kernels.codegen.flow import Variable, each, index, loop
+from rnn_kernels.codegen.elementary import sigmoid, slope
+from rnn_kernels.codegen.flow import Variable, each, index, loop, when
 from rnn_kernels.codegen.matrices import Matrix, product
-from rnn_kernels.codegen.simd import fma, select
-from rnn_kernels.codegen.tracing import Array, Value
+from rnn_kernels.codegen.simd import fma, lane_numbers, select
+from rnn_kernels.codegen.tracing import Value
 from rnn_kernels.smrnn.inputs import Frames
-from rnn_kernels.smrnn.machine import Machine, Sequence, slope
-from rnn_kernels.smrnn.memory import round_up
+from rnn_kernels.smrnn.machine import Machine, Sequence
+from rnn_kernels.training.memory import round_up
 
 
 def _add(out: Matrix, source: Matrix, count: Any) -> None:
     """Adds the first `count` numbers of a row."""
-    lane = Value(ir.VectorType(ir.IntType(32), out.lanes)(list(range(out.lanes))))
+    lane = lane_numbers(out.lanes)
     for j in each(count, out.lanes):
         out[0, j] += select(lane < count - j, source[0, j], 0)
 
@@ -103,18 +101,19 @@ class Carried:
     then, from column `below`, the symbol level's, with a block for every input.
     """
 
-    def __init__(self, m: Machine, sequence: Sequence, integers: Array):
+    def __init__(self, m: Machine, sequence: Sequence):
         self.m, self.sequence, self.inputs = m, sequence, m.inputs(sequence)
         self.x, self.y = Level(m, "x"), Level(m, "y")
         self.below = self.y.input_block(m.units.x)
         self.frames = isinstance(self.inputs, Frames)
-        self.integers, self.blocks = integers, Variable(m.units.u)
+        self.integers, self.blocks = m.spare_integers, Variable(m.units.u)
 
-    def forward(self) -> Matrix:
+    def forward(self, new_weights: Value) -> Matrix:
         """Returns y at the end of the sequence."""
         m, head = self.m, self.sequence.head
         if not self.frames:
-            self.inputs.prepare(m.weights["xu"])
+            with when(new_weights):
+                self.inputs.prepare(m.weights["xu"])
         self.y.restart()
         for n in loop(self.sequence.segments):
             self.x.restart()
@@ -160,22 +159,22 @@ class Carried:
             for i in each(y.units):
                 _add(out.at(i, x.input_block(sender)), through.at(i, x.input_block(block)), x.units)
 
-    def backward(self) -> None:
+    def backward(self, gradient: dict[str, Matrix]) -> None:
         """The gradient is the error of y times its sensitivities. Nothing goes back in time."""
         m, x, y = self.m, self.x, self.y
-        gradient = y.memory.at(2 * y.units)
-        product(gradient, m.work["y.error"].at(1), y.sensitivity, (1, y.units, y.active.get()))
+        flat = y.memory.at(2 * y.units)
+        product(flat, m.work["y.error"].at(1), y.sensitivity, (1, y.units, y.active.get()))
         column = 0
         for out, senders, receivers in [
-            (m.step["a_y"], 1, y.units),
-            (m.step["yy"], y.units, y.units),
-            (m.step["yx"], x.units, y.units),
-            (m.step["a_x"], 1, x.units),
-            (m.step["xx"], x.units, x.units),
-            (m.step["xu"] if self.frames else self.inputs.blame, m.units.u, x.units),
+            (gradient["a_y"], 1, y.units),
+            (gradient["yy"], y.units, y.units),
+            (gradient["yx"], x.units, y.units),
+            (gradient["a_x"], 1, x.units),
+            (gradient["xx"], x.units, x.units),
+            (gradient["xu"] if self.frames else self.inputs.blame, m.units.u, x.units),
         ]:
             for k in loop(senders):
-                _add(out.at(k), gradient.at(0, column + k * receivers), receivers)
+                _add(out.at(k), flat.at(0, column + k * receivers), receivers)
             column = column + senders * receivers
         if not self.frames:
-            self.inputs.add_gradient(m.step["xu"])
+            self.inputs.add_gradient(gradient["xu"])

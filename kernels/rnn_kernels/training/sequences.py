@@ -1,4 +1,4 @@
-"""A set of segmented sequences, packed end to end for the kernels."""
+"""A set of sequences, packed end to end for the kernels."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Sequences:
-    """Build one with `Sequences.pack`. It can be used any number of times."""
+    """Sequences of symbols or frames, of any lengths. Build them with `Sequences.pack`."""
 
     values: np.ndarray  # int32 symbols [time], or frames [time][feature]
     starts: np.ndarray  # where each segment starts in `values`, and where the last one ends
@@ -37,16 +37,16 @@ class Sequences:
     ) -> "Sequences":
         """Each of `values` is a sequence: integer symbols, or frames as [time][feature].
 
-        With `lengths`, `values` holds the sequences already joined. Give `segment`, a fixed
-        length, or `boundaries`: for each sequence, the positions at which its segments end.
-        The end of a sequence always ends a segment.
+        With `lengths`, `values` holds the sequences already joined. For the SMRNN give `segment`,
+        a fixed length, or `boundaries`: for each sequence, the positions at which its segments
+        end. The end of a sequence always ends a segment. Cells take no notice of segments.
         """
         values, lengths = _joined(values, lengths)
         ends = np.cumsum(lengths)
-        if (segment is None) == (boundaries is None):
-            raise ValueError("give either segment or boundaries")
+        if segment is not None and boundaries is not None:
+            raise ValueError("give either segment or boundaries, not both")
         if boundaries is None:
-            counts, starts = _every(segment, lengths, ends)
+            counts, starts = _every(ends[-1] if segment is None else segment, lengths, ends)
         else:
             counts, starts = _at(list(boundaries), lengths, ends)
         starts = np.concatenate([starts, ends[-1:]])
