@@ -139,12 +139,15 @@ def identify(
     )
 
 
+first_revision = identify
+
+
 def load(results: str | Path, trial: str | None = None) -> Model:
     """A trial's model. By default a search's winner, or a grid's least validation error.
 
     `results` may also be a `weights.npz`. A trial whose weights were not kept is replayed.
     """
-    from sweeps.engine.stored import stored
+    from sweeps import stored
     from sweeps.experiments.identify.views.fit import best_trial
     from sweeps.results.loading import Run
 
