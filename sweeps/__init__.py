@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sweeps.api import predict as predict
+    from sweeps.api import run as run
     from sweeps.engine.replaying import replay as replay
-    from sweeps.engine.runner import run as run
     from sweeps.engine.stored import stored as stored
     from sweeps.errors import SpecError as SpecError
     from sweeps.errors import SweepError as SweepError
@@ -16,12 +16,12 @@ if TYPE_CHECKING:
     from sweeps.protocol import experiment as experiment
     from sweeps.protocol import log as log
     from sweeps.protocol import restore as restore
+    from sweeps.results.best import best as best
     from sweeps.results.loading import load as load
     from sweeps.results.summary import summarize as summarize
     from sweeps.views.display import show as show
     from sweeps.views.html.page import plots as plots
     from sweeps.views.html.page import report as report
-    from sweeps.results.best import best as best
 
 # Imported on first use: a worker needs no pandas, and `sweeps --help` needs none of it.
 _HOMES = {
@@ -39,7 +39,7 @@ _HOMES = {
     "replay": "engine.replaying",
     "report": "views.html.page",
     "restore": "protocol",
-    "run": "engine.runner",
+    "run": "api",
     "show": "views.display",
     "stored": "engine.stored",
     "summarize": "results.summary",

@@ -1,5 +1,6 @@
-"""The public functions that choose among the built-in experiments."""
+"""The public functions that join several layers: `run` and `predict`."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -7,8 +8,57 @@ from typing import Any
 import pandas as pd
 
 from sweeps import catalog
+from sweeps.engine import runner
 from sweeps.errors import SpecError
+from sweeps.planning import spec as specs
+from sweeps.planning.plan import Plan
+from sweeps.results.loading import Run
 from sweeps.storage.folder import Folder
+from sweeps.views import display
+
+
+def run(
+    spec: str | Path | Mapping[str, Any],
+    out: str | Path | None = None,
+    *,
+    set: Mapping[str, Any] | None = None,
+    dry_run: bool = False,
+    workers: int | None = None,
+    address: str | None = None,
+    mirror: str | None = None,
+    retry: bool = False,
+    keep: bool = False,
+    fresh: bool = False,
+) -> pd.DataFrame:
+    """Run the trials of a spec that `out` lacks, and return all of that spec's trials.
+
+    spec: a packaged name, a file, or a dict, whose `experiment` may be a function.
+    out: the results folder; results/<spec name> by default.
+    set: changes to the spec, by dotted key.
+    dry_run: only say what would run. Returns no rows.
+    workers: how many; by default, as many as fit.
+    address: of a Ray cluster to attach to.
+    mirror: a URL, such as s3://bucket/name, to copy results to and to resume from.
+    retry: run failed and timed-out trials again.
+    keep, fresh: when code or data have changed, accept the old trials, or archive them.
+    """
+    plan, path = prepare(spec, out, set)
+    if dry_run:
+        print(runner.forecast(plan, path, retry))
+        return pd.DataFrame()
+    runner.carry_out(plan, path, runner.Choices(workers, address, retry, keep, fresh, mirror))
+    del plan
+    runner.release_memory()
+    return Run(path).trials
+
+
+def prepare(source: Any, out: Any, overrides: Mapping[str, Any] | None) -> tuple[Plan, Path]:
+    """The plan of a spec, and its results folder."""
+    if "://" in str(out):
+        raise SpecError("--out is a folder on this machine; give a URL to --mirror")
+    plan = runner.plan_of(*specs.read(source, overrides))
+    display.resolve_views(plan.record()["views"], plan.origin.folder)
+    return plan, Path(out or Path("results", plan.origin.name)).expanduser()
 
 
 def predict(

@@ -13,7 +13,7 @@ validated values, so `Annotated[int, Field(ge=1)]`, `Literal` and pydantic model
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from pkgutil import resolve_name
 from typing import Any, Protocol, TypeVar
 
@@ -47,6 +47,11 @@ class Data:
     digest: str
     name: str = field(compare=False)
     content: Any = field(compare=False, repr=False)
+
+    @cached_property
+    def parsed(self) -> dict[Any, Any]:
+        """What has been made of the content. What a `check` puts here reaches the workers."""
+        return {}
 
 
 @dataclass(frozen=True)

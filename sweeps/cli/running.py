@@ -26,12 +26,13 @@ def run(
     mirror: Mirror = None,
 ) -> None:
     """Run the trials of a spec that are not stored yet."""
+    from sweeps import api
     from sweeps.engine import runner
     from sweeps.planning.spec import assignments
     from sweeps.results.loading import Run
     from sweeps.views import display
 
-    plan, path = runner.prepare(spec, out, assignments(changes or []))
+    plan, path = api.prepare(spec, out, assignments(changes or []))
     if dry_run:
         print(runner.forecast(plan, path, retry))
         return
@@ -52,9 +53,22 @@ def replay(
     folder: Results, trial: Annotated[str, typer.Argument(help="Its id, or the start.")]
 ) -> None:
     """Run one trial again in this process, keeping its weights and curves."""
-    from sweeps.engine import replaying
+    import pandas as pd
 
-    print(replaying.replay_into_folder(folder, trial))
+    from sweeps.engine import replaying
+    from sweeps.storage.store import plain_errors, write_file
+    from sweeps.views import Table, formats
+
+    id_, result, pairs = replaying.replay_beside_stored(folder, trial)
+    rows = [(name, *map(formats.exact, pair)) for name, pair in pairs.items()]
+    frame = pd.DataFrame(rows, columns=["metric", "stored", "replayed"])
+    print(formats.aligned(Table(f"Trial {id_}", frame)))
+    tables = {f"{name}.parquet": table.to_parquet() for name, table in result.tables.items()}
+    for name, content in {**tables, **result.files}.items():
+        path = Path("." if "://" in folder else folder, "replays", id_, name)
+        with plain_errors(path):
+            write_file(path, content)
+        print(f"Wrote {path}")
 
 
 @app.command()

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 from ray.job_submission import JobDetails, JobStatus
 
+from sweeps import api
 from sweeps.cluster import head
 from sweeps.cluster.client import Cluster, HeadFolder
 from sweeps.code.build import build
@@ -48,7 +49,7 @@ def submit(
     overrides: Mapping[str, Any],
     choices: runner.Choices,
 ) -> str:
-    plan, _ = runner.prepare(source, None, overrides)
+    plan, _ = api.prepare(source, None, overrides)
     name = name or plan.origin.name
     if not re.fullmatch(r"\w[\w.-]{0,99}", name, re.ASCII):
         raise SpecError(f"--name {name!r}: use letters, digits, '.', '-' and '_'")

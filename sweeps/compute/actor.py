@@ -1,12 +1,16 @@
 """The class of our Ray actors."""
 
+from pathlib import Path
+
 import ray
 
-from sweeps.worker.runner import Job, Worker
+from sweeps.worker.job import Job
+from sweeps.worker.supervisor import Supervisor
 
 
-class Actor(Worker):
-    def begin(self, job: Job) -> tuple[str, str]:
+class Actor(Supervisor):
+    def begin(self, job: Job) -> str:
+        """Returns the id of its node."""
         context = ray.get_runtime_context()
-        logs = context.worker.node.get_logs_dir_path()
-        return self.start(job, logs), context.get_node_id()
+        self.start(job, Path(context.worker.node.get_session_dir_path()))
+        return context.get_node_id()

@@ -16,8 +16,6 @@ from ray.exceptions import AuthenticationError
 
 from sweeps.code.build import build
 from sweeps.compute import bundle, local
-from sweeps.compute.job import job_of
-from sweeps.compute.share import Share
 from sweeps.errors import SpecError, SweepError
 from sweeps.planning.plan import Plan
 
@@ -25,15 +23,6 @@ TOKEN_ADVICE = (
     "the cluster refused the token. Copy the head's ~/.ray/auth_token to the same place here, "
     "or set RAY_AUTH_TOKEN"
 )
-
-
-@contextmanager
-def attached(plan: Plan, address: str, workers: int | None) -> Iterator[Any]:
-    from sweeps.compute import pool
-
-    resources = plan.spec.resources
-    with joined(plan, address, job_of(plan)) as job, Share(resources, workers) as share:
-        yield pool.Venue(job, local.actor_options(resources), share)
 
 
 @contextmanager

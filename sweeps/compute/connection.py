@@ -8,6 +8,7 @@ import ray
 
 from sweeps.compute import attach, local
 from sweeps.compute.actor import Actor
+from sweeps.compute.job import job_of
 from sweeps.compute.share import Allowance, Demand, Share
 from sweeps.errors import SpecError
 from sweeps.planning.plan import Plan
@@ -51,7 +52,7 @@ def connect(
     plan: Plan, address: str | None, workers: int | None, tasks: int
 ) -> Iterator[Connection]:
     """`tasks` is the most that could ever run at once."""
-    resources, job = plan.spec.resources, plan.job()
+    resources, job = plan.spec.resources, job_of(plan)
     options = local.actor_options(resources)
     if ray.is_initialized():  # the caller's own
         if address:

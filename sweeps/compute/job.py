@@ -1,7 +1,8 @@
 """What a plan's workers are sent once, before any trial."""
 
 from sweeps.planning.plan import Plan
-from sweeps.worker.runner import Job
+from sweeps.worker import attachments
+from sweeps.worker.job import Job
 
 
 def job_of(plan: Plan) -> Job:
@@ -14,6 +15,11 @@ def job_of(plan: Plan) -> Job:
         keep=frozenset(plan.spec.keep),
         supplied=plan.parameters.supplied,
         preload=plan.options.preload + numba,
-        attachments=plan.parameters.attachments.sent,
+        attachments={
+            mark: attachments.pack(value)
+            for mark, value in plan.parameters.attachments.sent.items()
+        },
+        threads=max(int(plan.spec.resources.cpus), 1),
+        gpus=plan.spec.resources.gpus,
         variables=plan.spec.variables,
     )

@@ -1,252 +1,356 @@
-"""Keeps Ray actors busy with packs of tasks, and replaces those that die."""
+"""Keeps Ray actors busy with packs of tasks, and runs again what a death has cost."""
 
 import math
+import os
+import pickle
 import queue
 import time
-from collections import Counter
+from collections import defaultdict, deque
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO, Protocol
 
 import ray
 from ray.exceptions import RayError, RayTaskError
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from sweeps import trial
-from sweeps.compute.actor import Actor
+from sweeps.compute import deaths, transfers
 from sweeps.compute.backlog import Backlog
+from sweeps.compute.connection import Connection
+from sweeps.compute.share import Demand
 from sweeps.errors import SweepError
-from sweeps.trial import Outcome, Task
-from sweeps.worker.runner import Job
-from sweeps.worker.watchdog import LastWords, last_words
+from sweeps.trial import FAILURES, Outcome, Task
+from sweeps.worker import scratch
+from sweeps.worker.job import Death, Report
 
 PACK_SECONDS = 0.1  # long enough to hide a round trip, short enough to spread the last packs
 DRIVER_SECONDS = 0.004  # packs last at least this much for each worker, or the driver lags
 MAX_PACK = 4096
 WARY_PACKS = 100  # the first packs grow only on success, so that a broken sweep can stop early
 IDLE_SECONDS = 30  # then an actor ends, so that its node can go or serve another sweep
-SOLO_TRIES = 2
-NODE_LOSSES = 5  # a node may go for reasons of its own, so a trial gets more chances
-FAILED_STARTS = 6  # in a row
+FAILED_STARTS = 12  # in a row
+TRANSFERS = 4  # of large files, at once
+
+
+class Listener(Protocol):
+    """Who the pool works for."""
+
+    def arguments(self, task: Task) -> dict[str, Any]: ...
+
+    def open_checkpoint(self, trial: str) -> BinaryIO | None: ...
+
+    def new_file(self) -> Path:
+        """A place for a large file to arrive in. Called from other threads."""
+
+    def logged(self, task: Task, first: int, steps: list[dict[str, Any]]) -> None: ...
+
+    def saved(self, trial: str, step: int, checkpoint: bytes | Path) -> None: ...
+
+    def observed(self, observed: Any) -> None: ...
+
+    def ended(self, task: Task, outcome: Outcome) -> None: ...
 
 
 @dataclass(eq=False)
 class Slot:
+    """An actor, and the pack that it is running."""
+
     actor: Any
-    box: str = ""
     node: str = ""
-    pack: list[Task] = field(default_factory=list)
-    number: int = 0  # of that pack
-    idle_since: float = 0.0
-
-
-class Venue(NamedTuple):
-    """A connection to Ray."""
-
-    job: Job
-    actor_options: dict[str, Any]
-    size: Callable[["Pool"], int]  # how many actors there should be now
+    since: float = 0.0  # when it came to rest, or its present task began
+    pack: deque[Task] = field(default_factory=deque)  # the tasks that have not ended
+    budget: float = 0.0  # seconds, after which none of them starts
+    returned: int = 0  # how many have
+    stream: bytearray = field(default_factory=bytearray)
+    crowded: bool = False  # whether another pack has run on its node meanwhile
+    printed: str = ""  # the present task's last lines
 
 
 class Pool:
-    def __init__(
-        self, venue: Venue, backlog: Backlog, deliver: Callable[[Task, Outcome], None]
-    ) -> None:
-        self.job, self.shared_job, self.size = venue.job, ray.put(venue.job), venue.size
-        self.backlog, self.deliver = backlog, deliver
-        self.actor_class = ray.remote(Actor).options(**venue.actor_options)
-        self.events: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+    def __init__(self, connection: Connection, backlog: Backlog, listener: Listener) -> None:
+        self.connection, self.backlog, self.listener = connection, backlog, listener
+        self.shared_job = ray.put(connection.job)
+        self.replies: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self.threads = ThreadPoolExecutor(TRANSFERS)
         self.starting: set[Slot] = set()
         self.idle: list[Slot] = []
         self.busy: set[Slot] = set()
-        self.inquests = 0  # dead workers whose black box is being read
+        self.busy_by_node: dict[str, set[Slot]] = defaultdict(set)
+        self.node_limits: dict[str, int] = {}  # on busy actors, where memory has run out
+        self.given_up = 0  # actors, for that reason
+        self.deaths = deaths.Deaths()
         self.failed_starts: set[int] = set()  # seconds, since a lost node fails many at once
-        self.solo_deaths: Counter[tuple[str, int]] = Counter()
-        self.node_losses: Counter[tuple[str, int]] = Counter()
-        self.packs = 0
-        self.pack_size = 1.0
+        self.packs, self.pack_size, self.succeeded = 0, 1.0, False
         self.began: float | None = None  # when the first worker was ready
         self.busy_seconds, self.returned = 0.0, 0
         self.allowed = self.most = 0  # actors: the limit now, and the most there have been
         self.waiting: str | None = None  # why there are none
+        self.stopping, self.start_more = False, True
 
     @property
     def active(self) -> bool:
-        return bool(self.busy or self.inquests or len(self.backlog))
+        return bool(self.busy or (len(self.backlog) and not self.stopping))
 
     @property
     def workers(self) -> int:
         return len(self.idle) + len(self.busy)
 
     @property
-    def tasks(self) -> int:
-        """Those that could use a worker now."""
-        return len(self.busy) + len(self.backlog)
-
-    @property
-    def task_seconds(self) -> float:
-        """Until one has returned, the time that has passed is the least that they can take."""
-        if self.returned:
-            return self.busy_seconds / self.returned
-        return time.monotonic() - self.began if self.began else 0.0
-
-    @property
     def budget(self) -> float:
         return max(PACK_SECONDS, DRIVER_SECONDS * self.workers)
 
-    def step(self, seconds: float) -> None:
-        """Hand out work, then handle one event or wait for that long."""
-        self._resize()
-        self._dispatch()
-        self._handle(seconds)
-
-    def _handle(self, seconds: float) -> None:
+    def step(self, seconds: float, start_more: bool = True) -> None:
+        """Hand out work, then handle one reply or wait for that long."""
+        self.start_more = start_more and not self.stopping
+        if self.start_more:
+            self._resize()
+            self._dispatch()
         try:
-            event = self.events.get(timeout=seconds)
+            handle = self.replies.get(timeout=seconds)
         except queue.Empty:
             return
-        event()
+        handle()
 
-    def drain(self, seconds: float) -> None:
-        """Start nothing more, and collect the packs that end within that time."""
-        self.allowed, end = 0, time.monotonic() + seconds
-        while self.busy and (left := end - time.monotonic()) > 0:
-            self._handle(left)
+    def stop(self) -> None:
+        """Start nothing more, and ask the running trials to save and end."""
+        self.stopping = True
+
+    def running(self) -> list[tuple[Task, float, str]]:
+        """The tasks that have been running for a while: their seconds, and their last lines."""
+        now = time.monotonic()
+        slots = sorted((s for s in self.busy if s.pack), key=lambda slot: slot.since)
+        return [(s.pack[0], now - s.since, s.printed) for s in slots if now - s.since > s.budget]
+
+    def statistics(self) -> dict[str, Any]:
+        return {
+            "workers": self.most,
+            "packs": self.packs,
+            "seconds": time.monotonic() - (self.began or time.monotonic()),
+            "busy_seconds": self.busy_seconds,
+        }
 
     def close(self) -> None:
-        for slot in [*self.starting, *self.idle, *self.busy]:
-            ray.kill(slot.actor)
+        self.most = max(self.most, self.workers)
+        for slot in [*self.starting, *self.busy]:
+            self.connection.discard(slot.actor)
+        for slot in self.idle:
+            slot.actor.finish.remote()
+            self.connection.release(slot.actor)
+        self.busy.clear()
+        self.threads.shutdown(wait=False, cancel_futures=True)
 
-    def _expect(self, reference: Any, handle: Callable[[Slot, Any], None], slot: Slot) -> None:
+    def _expect(self, future: Future[Any], handle: Callable[[Any], None]) -> None:
         """A queue of callbacks costs the same for any number of actors; `ray.wait` does not."""
 
-        def arrived(future: Future[Any]) -> None:
-            self.events.put(lambda: handle(slot, future.exception() or future.result()))
+        def arrived(_: Any) -> None:
+            self.replies.put(lambda: handle(future.exception() or future.result()))
 
-        reference.future().add_done_callback(arrived)
+        future.add_done_callback(arrived)
 
     def _resize(self) -> None:
-        self.allowed = self.size(self)
+        tasks = len(self.busy) + len(self.backlog)
+        # Until a task has returned, the time that has passed is the least that they can take.
+        elapsed = time.monotonic() - self.began if self.began else 0.0
+        seconds = self.busy_seconds / self.returned if self.returned else elapsed
+        allowed, self.waiting = self.connection.allowance(Demand(tasks, self.workers, seconds))
+        self.allowed = max(allowed - self.given_up, min(allowed, 1))
         self.most = max(self.most, self.workers)
         spare = self.workers + len(self.starting) - self.allowed
-        for slot in [*self.starting, *self.idle][:spare] if spare > 0 else ():
-            self._dismiss(slot)
-        while (
-            self.idle
-            and time.monotonic() - self.idle[0].idle_since > IDLE_SECONDS
-            and not self.backlog
-        ):
-            self._dismiss(self.idle[0])
-        for _ in range(min(self.allowed, self.tasks) - self.workers - len(self.starting)):
-            self.starting.add(slot := Slot(self.actor_class.remote()))
-            self._expect(slot.actor.begin.remote(self.shared_job), self._started, slot)
-
-    def _dismiss(self, slot: Slot) -> None:
-        (self.starting if slot in self.starting else self.idle).remove(slot)
-        ray.kill(slot.actor)
-
-    def _rest(self, slot: Slot) -> None:
-        slot.idle_since = time.monotonic()
-        self.idle.append(slot)
-
-    def _dispatch(self) -> None:
-        while self.idle and len(self.busy) < self.allowed and (waiting := len(self.backlog)):
-            share = math.ceil(waiting / (self.workers + len(self.starting)))
-            slot = self.idle.pop()
-            self.busy.add(slot)
-            self.packs += 1
-            slot.pack, slot.number = self.backlog.take(min(int(self.pack_size), share)), self.packs
-            orders = [
-                (
-                    t.trial,
-                    {k: v.sent for k, v in t.setting.items()},
-                    t.phase,
-                    t.repeat,
-                    t.shard,
-                    t.shards,
-                )
-                for t in slot.pack
-            ]
-            self._expect(
-                slot.actor.run.remote(slot.number, orders, self.budget), self._returned, slot
-            )
+        unwanted = [*self.starting, *self.idle][: max(spare, 0)] if spare > 0 else []
+        if not unwanted and not self.backlog:
+            unwanted = [s for s in self.idle[:1] if time.monotonic() - s.since > IDLE_SECONDS]
+        for slot in unwanted:
+            (self.starting if slot in self.starting else self.idle).remove(slot)
+            self.connection.discard(slot.actor)
+        for _ in range(min(self.allowed, tasks) - self.workers - len(self.starting)):
+            self.starting.add(slot := Slot(self.connection.actor()))
+            begun = slot.actor.begin.remote(self.shared_job).future()
+            self._expect(begun, partial(self._started, slot))
 
     def _started(self, slot: Slot, reply: Any) -> None:
         if slot not in self.starting:  # dismissed meanwhile
             return
         self.starting.remove(slot)
         if isinstance(reply, BaseException):
-            ray.kill(slot.actor)
+            self.connection.discard(slot.actor)
             self.failed_starts.add(int(time.monotonic()))
             hopeless = len(self.failed_starts) >= FAILED_STARTS and not self.workers
-            if hopeless or isinstance(reply, RayTaskError):
+            if (hopeless or isinstance(reply, RayTaskError)) and not self.stopping:
                 raise SweepError(f"a worker could not start: {getattr(reply, 'cause', reply)}")
             return
-        slot.box, slot.node = reply
+        slot.node = reply
         self.failed_starts.clear()
         self.began = self.began or time.monotonic()
         self._rest(slot)
 
-    def _returned(self, slot: Slot, reply: Any) -> None:
-        self.busy.remove(slot)
-        if isinstance(reply, RayError) and not isinstance(reply, RayTaskError):
-            self._died(slot)
-            return
-        if isinstance(reply, BaseException):
-            raise SweepError(f"a worker could not run its pack: {reply}")
-        (outcomes, seconds), pack = reply, slot.pack
-        self.busy_seconds += seconds
-        self.returned += len(outcomes)
-        fitting = len(outcomes) * self.budget / max(seconds, 1e-6)
-        outcomes = [Outcome(*outcome) for outcome in outcomes]
-        if self.packs > WARY_PACKS or any(outcome.status != "failed" for outcome in outcomes):
-            self.pack_size = max(1, min(fitting, 4 * self.pack_size, MAX_PACK))
-        self.backlog.add_first(pack[len(outcomes) :])
-        self._rest(slot)
-        self._dispatch()  # before the bookkeeping, so that the worker does not wait for it
-        for task, outcome in zip(pack, outcomes, strict=False):
-            self.deliver(task, outcome)
+    def _rest(self, slot: Slot) -> None:
+        slot.since = time.monotonic()
+        self.idle.append(slot)
 
-    def _died(self, slot: Slot) -> None:
-        ray.kill(slot.actor)  # it may only be out of reach
-        self.inquests += 1
-        there = NodeAffinitySchedulingStrategy(slot.node, soft=False)
-        read = _read_box.options(scheduling_strategy=there).remote(slot.box)
-        self._expect(read, self._examined, slot)
+    def _dispatch(self) -> None:
+        while len(self.busy) < self.allowed and (waiting := len(self.backlog)):
+            if (slot := next(filter(self._has_room, reversed(self.idle)), None)) is None:
+                return
+            share = math.ceil(waiting / (self.workers + len(self.starting)))
+            self.idle.remove(slot)
+            self._send(slot, self.backlog.take(min(int(self.pack_size), share)))
 
-    def _examined(self, slot: Slot, words: LastWords | BaseException) -> None:
-        self.inquests -= 1
-        pack = slot.pack
-        if isinstance(words, BaseException):  # its node has gone too; close in on any culprit
-            self.node_losses[key := (pack[0].trial, pack[0].shard)] += len(pack) == 1
-            if self.node_losses[key] < NODE_LOSSES:
-                self.backlog.fixed.extend(filter(None, [pack[::2], pack[1::2]]))
+    def _has_room(self, slot: Slot) -> bool:
+        return len(self.busy_by_node[slot.node]) < self.node_limits.get(slot.node, math.inf)
+
+    def _send(self, slot: Slot, tasks: list[Task]) -> None:
+        self.packs += 1
+        self.busy.add(slot)
+        (neighbours := self.busy_by_node[slot.node]).add(slot)
+        for neighbour in neighbours:
+            neighbour.crowded = len(neighbours) > 1
+        slot.pack, slot.returned, slot.since = deque(tasks), 0, time.monotonic()
+        slot.budget = self.budget
+        arguments = self.listener.arguments
+        orders = [
+            (t.trial, arguments(t), t.phase, t.repeat, t.shard, t.shards, t.pause_at, t.end_at)
+            for t in tasks
+        ]
+        small, large = {}, {}
+        for task in tasks:
+            if (file := self.listener.open_checkpoint(task.trial)) is None:
+                continue
+            if file.seek(0, os.SEEK_END) > scratch.INLINE_BYTES:
+                file.seek(0)
+                large[task.trial] = file
             else:
-                self._blame(pack[0], "failed", f"its node was lost {NODE_LOSSES} times")
-            return
-        if words.pack != slot.number:  # it died between packs
-            self.backlog.add_first(pack)
-            return
-        task = pack[words.place]
-        self.backlog.add_first(pack[: words.place] + pack[words.place + 1 :])
-        self.solo_deaths[key := (task.trial, task.shard)] += len(pack) == 1
-        if words.timed_out:
-            self._blame(
-                task, "timeout", f"{words.stack}\nstill running after {self.job.timeout:g} s"
-            )
-        elif self.solo_deaths[key] < SOLO_TRIES:
-            self.backlog.fixed.append([task])
+                with file:
+                    file.seek(0)
+                    small[task.trial] = file.read()
+
+        def run(uploaded: Any = None) -> None:
+            if isinstance(uploaded, BaseException):
+                self._reported(slot, uploaded)
+            else:
+                self._ask(slot, slot.actor.run.remote(pickle.dumps(orders), slot.budget, small))
+
+        if large:
+            self._expect(self.threads.submit(transfers.upload, slot.actor, large), run)
         else:
-            cause = "it crashed, exited, ran out of memory or was killed"
-            self._blame(
-                task, "failed", f"{words.stack}\nthe worker died {SOLO_TRIES} times: {cause}"
+            run()
+
+    def _ask(self, slot: Slot, call: Any) -> None:
+        self._expect(call.future(), partial(self._reported, slot))
+
+    def _reported(self, slot: Slot, report: Report | BaseException) -> None:
+        if isinstance(report, BaseException):
+            self._lost(slot, report)
+            return
+        slot.stream += report.events
+        events = list(scratch.decode(slot.stream))
+        if any(map(transfers.names_files, events)):
+            fetch = partial(transfers.download, slot.actor, events, self.listener.new_file)
+            self._expect(self.threads.submit(fetch), partial(self._arrived, slot, report))
+        else:
+            self._arrived(slot, report, events)
+
+    def _arrived(self, slot: Slot, report: Report, events: Any) -> None:
+        if isinstance(events, BaseException):
+            self._lost(slot, events)
+            return
+        before, calls = slot.returned, self._sort_out(slot, events)
+        if slot.returned > before:
+            slot.since = time.monotonic()
+        slot.printed = report.printed
+        if report.done:
+            self._leave(slot)
+            slot.stream.clear()  # a death may have cut an event short
+            if report.death and slot.pack:
+                calls += self._died(slot, slot.pack.popleft(), report.death)
+            self.backlog.put_back(list(slot.pack))
+            self._learn_pack_size(slot.returned, report.seconds)
+            self._rest(slot)
+            if self.start_more and not report.death:  # before the bookkeeping, so that none waits
+                self._dispatch()
+        else:
+            if not report.unread and report.seconds > slot.budget:  # the rest will not start
+                self.backlog.put_back([slot.pack.pop() for _ in range(len(slot.pack) - 1)][::-1])
+            self._ask(slot, slot.actor.poll.remote(self.stopping))
+        for function, *arguments in calls:
+            function(*arguments)
+
+    def _sort_out(self, slot: Slot, events: list[transfers.Event]) -> list[tuple[Any, ...]]:
+        """The calls to the listener that the events stand for. Steps in a row make one."""
+        calls: list[tuple[Any, ...]] = []
+        steps: list[dict[str, Any]] = []
+        listener, next_step = self.listener, 0
+        for kind, *content in events:
+            if kind == scratch.STEP:
+                id_, step, metrics = content
+                if not slot.pack or id_ != slot.pack[0].trial:
+                    continue  # from a process that an ended trial left behind
+                if step != next_step:
+                    calls.append((listener.logged, slot.pack[0], step, steps := []))
+                steps.append(metrics)
+                next_step = step + 1
+                continue
+            next_step = 0
+            if kind == scratch.ENDED:
+                task, outcome = slot.pack.popleft(), Outcome._make(content)
+                slot.returned += 1
+                self.succeeded = self.succeeded or outcome.status != "failed"
+                if self.stopping and outcome.status in FAILURES:
+                    continue  # the signal that stops us may have reached it, or what it uses
+                calls.append((listener.ended, task, outcome))
+            elif kind == scratch.SAVED and slot.pack:
+                self.deaths.forgive(slot.pack[0])
+                calls.append((listener.saved, *content))
+            elif kind == scratch.OBSERVED:
+                calls.append((listener.observed, *content))
+        return calls
+
+    def _learn_pack_size(self, returned: int, seconds: float) -> None:
+        self.busy_seconds += seconds
+        self.returned += returned
+        if self.succeeded or self.packs > WARY_PACKS:
+            fitting = returned * self.budget / max(seconds, 1e-6)
+            self.pack_size = max(1, min(fitting, 4 * self.pack_size, MAX_PACK))
+
+    def _leave(self, slot: Slot) -> None:
+        self.busy.remove(slot)
+        self.busy_by_node[slot.node].remove(slot)
+
+    def _lost(self, slot: Slot, error: BaseException) -> None:
+        """The actor itself has gone, and with it any knowledge of which task was running."""
+        if isinstance(error, OSError) and not isinstance(error, RayError):
+            raise SweepError(f"cannot store a trial's file: {error.strerror}") from error
+        if not self.stopping and (
+            isinstance(error, RayTaskError) or not isinstance(error, RayError)
+        ):
+            raise SweepError(f"a worker could not run its pack: {getattr(error, 'cause', error)}")
+        self.connection.discard(slot.actor)  # it may only be out of reach
+        self._leave(slot)
+        tasks = list(slot.pack)
+        if len(tasks) == 1:
+            for function, *arguments in self._died(slot, tasks[0], deaths.of_actor(error)):
+                function(*arguments)
+        else:  # close in on any culprit
+            self.backlog.suspects.extend(filter(None, [tasks[::2], tasks[1::2]]))
+
+    def _died(self, slot: Slot, task: Task, death: Death) -> list[tuple[Any, ...]]:
+        """Has the task run again, or returns the call that stores its failure."""
+        if self.stopping:
+            return []
+        if death.cause == "memory" and slot.crowded:
+            on_node = len(self.busy_by_node[slot.node]) + 1
+            limit = self.node_limits.get(slot.node, on_node)
+            self.node_limits[slot.node] = max(min(limit, on_node) - 1, 1)
+            self.given_up += limit - self.node_limits[slot.node]
+        elif error := self.deaths.verdict(task, death):
+            job = self.connection.job
+            status, seconds = (
+                ("timeout", job.timeout) if death.cause == "timeout" else ("failed", None)
             )
-
-    def _blame(self, task: Task, status: str, error: str) -> None:
-        seed = trial.seed(self.job.seed, task.phase, task.repeat)
-        seconds = self.job.timeout if status == "timeout" else None
-        self.deliver(task, Outcome(seed, status, error.lstrip("\n"), seconds, "", {}, {}, {}))
-
-
-_read_box = ray.remote(num_cpus=0, max_retries=0)(last_words)
+            seed = trial.seed(job.seed, task.phase, task.repeat)
+            outcome = Outcome(seed, status, error, seconds, "", {}, {}, {}, slot.printed)
+            return [(self.listener.ended, task, outcome)]
+        self.backlog.suspects.append([task])
+        return []

@@ -1,150 +1,114 @@
-"""One run of a plan into a store: what is missing goes to the pool, and what returns is saved."""
+"""One run of a plan into a store: the scheduler's tasks go to the pool, and results are saved."""
 
 import platform
 import secrets
-import signal
 import socket
-import threading
 import time
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from datetime import UTC, datetime
 from importlib.metadata import version
-from itertools import chain, islice
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from sweeps.compute.backlog import Backlog
 from sweeps.engine.changes import Watch
+from sweeps.engine.failing import FailureWatch
 from sweeps.engine.progress import Progress, failures, line
-from sweeps.engine.recorder import Ledger
+from sweeps.engine.recorder import Recorder
+from sweeps.engine.scheduler import Scheduler
+from sweeps.engine.stopping import StopRequests
+from sweeps.engine.survey import Survey
 from sweeps.errors import SweepError
 from sweeps.planning.parameters import text_of
 from sweeps.planning.plan import Plan
-from sweeps.storage.store import Store
-from sweeps.trial import FAILURES, Outcome, Task
+from sweeps.trial import Outcome, Task
 
 if TYPE_CHECKING:
-    from sweeps.compute.pool import Pool, Venue
+    from sweeps.compute.connection import Connection
+    from sweeps.compute.pool import Pool
 
 COMMIT_SECONDS = 1.0
-UNSAVED_BYTES = 2**26
-HOPELESS = 6  # if this many settings, the first to start, all fail, and nothing succeeds
+SHOW_SECONDS = 0.2
+STOP_SECONDS = 45  # the most that running trials get to save their checkpoints
+MAX_RUNNING = 200  # trials that the manifest describes
 PACKAGES = ("rnn-sweeps", "ray", "numba", "numpy", "scipy", "optuna", "pandas", "pyarrow")
 
 
-class Survey(NamedTuple):
-    """A plan beside what a folder holds."""
-
-    statuses: Counter[str]  # of the plan's stored trials
-    missing: NDArray[np.bool_]  # shaped like the plan's ids
-    others: int  # stored trials that are not the plan's
-    again: set[str]  # failed trials that count as missing
-
-
 class Execution:
+    """The loop. It is also the pool's `Listener`."""
+
     def __init__(
-        self, plan: Plan, store: Store, watch: Watch, progress: Progress, survey: Survey
+        self,
+        plan: Plan,
+        scheduler: Scheduler,
+        backlog: Backlog,
+        recorder: Recorder,
+        watch: Watch,
+        progress: Progress,
+        survey: Survey,
     ) -> None:
-        self.plan, self.store, self.watch, self.progress = plan, store, watch, progress
-        self.statuses, self.ran, missing = survey.statuses, 0, survey.missing
-        self.ledger = Ledger(plan, store, survey.again)
+        self.plan, self.scheduler, self.backlog, self.recorder = plan, scheduler, backlog, recorder
+        self.store, self.watch, self.progress = recorder.store, watch, progress
+        self.statuses = survey.statuses.copy()
+        self.failing = FailureWatch(succeeded=survey.has_successes)
         self.pool: Pool | None = None
-        self.saved, self.unsaved_bytes, self.tasks_done = time.monotonic(), 0, 0
-        self.saving = False
-        self.search = None
-        if plan.spec.search:
-            from sweeps.engine.search.scheduler import Searches
+        self.ran = 0
+        self.latest: dict[str, tuple[int, dict[str, Any]]] = {}  # running trials' step and metrics
+        self.first_share = scheduler.standing().share
+        self.saved_at = self.shown_at = self.started_at = time.monotonic()
+        self.damaged = False  # after a failed commit, another would have a gap before it
 
-            self.backlog = Backlog()
-            self.search = Searches(plan, store, self.ledger, self.backlog)
-        else:
-            tasks = chain.from_iterable(map(self.ledger.parts_to_run, plan.tasks(missing)))
-            whole = plan.shards == 1
-            sharded = plan.tasks(missing & ~whole)
-            count = missing[:, whole].sum() + sum(len(self.ledger.parts_to_run(t)) for t in sharded)
-            self.backlog = Backlog(tasks, int(count))
-        self.tasks_total = len(self.backlog)
-        self.first_share = self.search.share() if self.search else 0.0
-        first = self.backlog.waiting if self.search else islice(plan.tasks(missing), HOPELESS)
-        self.probes = dict.fromkeys(list({text_of(t.setting): 0 for t in first})[:HOPELESS], False)
-
-    @property
-    def most_workers(self) -> int:
-        """How many could be busy at once."""
-        return self.search.most_tasks() if self.search else len(self.backlog)
-
-    def run(self, connection: AbstractContextManager["Venue"]) -> None:
+    def run(self, connecting: AbstractContextManager["Connection"]) -> None:
         """Raises KeyboardInterrupt on SIGINT and SIGTERM, after saving."""
-        from sweeps.compute.pool import PACK_SECONDS, Pool
+        from sweeps.compute.pool import Pool
 
-        record = _provenance(self.plan)
-        stop = threading.Event()
+        requests, record = StopRequests(), _provenance(self.plan)
         # Twice, since connecting puts Ray's own SIGTERM handler, which dumps a stack, in front.
-        with _stop_requests(stop), connection as venue, _stop_requests(stop):
-            pool = self.pool = Pool(venue, self.backlog, self._deliver)
+        with requests.listening(), connecting as connection, requests.listening():
+            pool = self.pool = Pool(connection, self.backlog, self)
             self.store.manifest.runs.append(record)
             try:
-                shown = 0.0
-                while pool.active and not stop.is_set():
-                    pool.step(0.1)
-                    now = time.monotonic()
-                    if now - self.saved > COMMIT_SECONDS or self.unsaved_bytes > UNSAVED_BYTES:
-                        self._save_if_any()
-                    if now - shown > 0.2:
-                        shown = now
-                        self.progress.update(self.state())
-                    self._stop_if_hopeless()
-                pool.drain(3 * PACK_SECONDS)
+                self._work(pool, requests)
+                self._wind_down(pool, requests)
             finally:
                 self.progress.close()
-                seconds = time.monotonic() - (pool.began or time.monotonic())
-                record |= {
-                    "trials": self.ran,
-                    "workers": max(pool.most, pool.workers),
-                    "packs": pool.packs,
-                }
-                record |= {"seconds": seconds, "busy_seconds": pool.busy_seconds}
-                try:
-                    if not self.saving:  # after a failed commit, another would have a gap before it
-                        self.save()
-                finally:
-                    pool.close()
-        if stop.is_set() and self.saving:
+                pool.close()
+                record |= {"trials": self.ran, **pool.statistics()}
+                if not self.damaged:
+                    self.save()
+        if requests.count and self.damaged:
             raise SweepError(
                 f"stopped, but the last trials could not be saved in {self.store.path}"
             )
-        if stop.is_set():
-            self.progress.say(f"Stopped at {line(self.state() | {'remaining': None})}, all saved.")
+        standing = line(self.state() | {"remaining": None})
+        if requests.count:
+            self.progress.say(f"Stopped at {standing}, all saved.")
             raise KeyboardInterrupt
+        if pool.stopping:
+            self.progress.say(f"The time limit came at {standing}. Run it again to go on.")
 
     def save(self) -> None:
+        self.damaged = True
         self.watch.check()
-        self.saving = True
         with self.store.commit() as manifest:
-            self.ledger.write()
-            if self.search:
-                self.search.write()
+            self.scheduler.write()  # first, since it may name new parameters
+            self.recorder.write()
             self.watch.save(manifest)
             manifest.progress = self.state()
-        self.saving = False
-        if self.search:
-            self.search.write_journal()
-        self.saved, self.unsaved_bytes = time.monotonic(), 0
+        self.damaged = False
+        self.scheduler.committed()
+        while self.scheduler.notes:
+            self.progress.say(self.scheduler.notes.pop(0))
+        self.saved_at = time.monotonic()
 
     def state(self) -> dict[str, Any]:
+        """The manifest's `progress`."""
         began = self.pool and self.pool.began
         seconds = time.monotonic() - began if began else 0
-        if self.search:
-            unit, (done, total), share = "candidates", self.search.count(), self.search.share()
-            gained = (share - self.first_share) / max(1 - self.first_share, 1e-9)
-        else:
-            unit, done, total = "trials", self.statuses.total(), self.plan.ids.size
-            gained = self.tasks_done / max(self.tasks_total, 1)
-            share = 1 - (1 - gained) * (total - done + self.ran) / total
+        unit, done, total, share = self.scheduler.standing()
+        if self.recorder.shards and total:
+            share += self.recorder.part_done() / total
+        gained = (share - self.first_share) / max(1 - self.first_share, 1e-9)
         return {
             "unit": unit,
             "done": done,
@@ -153,58 +117,100 @@ class Execution:
             "waiting": self.pool and self.pool.waiting,
             "failed": failures(self.statuses),
             "rate": self.ran / seconds if seconds else 0.0,
-            "remaining": seconds * (1 - gained) / gained if gained and seconds else None,
+            "remaining": seconds * (1 - gained) / gained if gained > 0 and seconds else None,
+            "updated": time.time(),
+            "running": self._running(),
         }
 
-    def _save_if_any(self) -> None:
-        news = self.pool and self.pool.waiting != self.store.manifest.progress["waiting"]
-        if news and self.pool and self.pool.waiting:
-            self.progress.say(self.pool.waiting)
-        if self.ledger.finished or self.ledger.fresh_shards or news:
-            self.save()
+    def arguments(self, task: Task) -> dict[str, Any]:
+        if self.failing.wants_settings:
+            self.failing.started(text_of(task.setting))
+        return self.plan.sent(task.setting)
 
-    def _deliver(self, task: Task, part: Outcome) -> None:
-        self.tasks_done += 1
-        if part.tables or part.files:
-            bulk = [*part.tables.values(), *part.files.values()]
-            self.unsaved_bytes += sum(getattr(item, "nbytes", None) or len(item) for item in bulk)
-        if (outcome := self.ledger.record(task, part)) is None:
+    def open_checkpoint(self, trial: str) -> BinaryIO | None:
+        return self.recorder.checkpoints.open(trial)
+
+    def new_file(self) -> Path:
+        return self.store.scratch_file()
+
+    def logged(self, task: Task, first: int, steps: list[dict[str, Any]]) -> None:
+        self.latest[task.trial] = first + len(steps) - 1, steps[-1]
+        self.recorder.steps.add(task.trial, first, steps)
+        self.scheduler.logged(task, first, steps)
+
+    def saved(self, trial: str, step: int, checkpoint: bytes | Path) -> None:
+        self.recorder.checkpoints.replace(trial, (step, checkpoint))
+
+    def observed(self, observed: Any) -> None:
+        self.watch.add(observed)
+
+    def ended(self, task: Task, part: Outcome) -> None:
+        if self.latest:
+            self.latest.pop(task.trial, None)
+        if (outcome := self.recorder.record(task, part)) is None:
             return
-        self.ran += 1
+        self.ran += outcome.status != "stopped"
         self.statuses[outcome.status] += 1
-        if outcome.status in FAILURES:
-            setting = self.plan.parameters.describe(task.setting, repeat=task.repeat)
-            self.progress.failure(task.trial, setting, outcome.status, outcome.error or "")
-            if text_of(task.setting) in self.probes:
-                self.probes[text_of(task.setting)] = True
-        if self.search:
-            self.search.finished(task, outcome)
-
-    def _stop_if_hopeless(self) -> None:
-        if sum(self.probes.values()) < HOPELESS or failures(self.statuses) < self.statuses.total():
-            return
-        if len(self.backlog) and not (self.search and any(self.search.results.values())):
-            raise SweepError(
-                f"stopped early: {HOPELESS} different settings failed and none succeeded. "
-                "Fix the cause and run again, or repeat the command to go on regardless."
+        if outcome.error:
+            self.progress.problem(
+                task.trial, self.plan.parameters.describe(task.setting, repeat=task.repeat), outcome
             )
+        if not self.failing.succeeded:
+            self.failing.ended(text_of(task.setting), outcome.status)
+        self.scheduler.finished(task, outcome)
 
+    def _work(self, pool: "Pool", requests: StopRequests) -> None:
+        limit = self.plan.spec.time_limit
+        while pool.active and not requests.count:
+            if limit and self.scheduler.hurry(limit - (time.monotonic() - self.started_at)):
+                return
+            pool.step(0.1, start_more=not self.backlog or self.failing.may_start_more())
+            self._keep_up(pool)
 
-@contextmanager
-def _stop_requests(stop: threading.Event) -> Iterator[None]:
-    """Signals only set a flag, so that none can land in the middle of a commit."""
-    previous = {}
-    if threading.current_thread() is threading.main_thread():
-        for number in (signal.SIGINT, signal.SIGTERM):
-            previous[number] = signal.signal(number, lambda *_: stop.set())
-    try:
-        yield
-    except Exception:
-        if not stop.is_set():  # a signal to the whole process group ends Ray's processes too
-            raise
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+    def _wind_down(self, pool: "Pool", requests: StopRequests) -> None:
+        """Let running trials save their checkpoints, unless another signal says not to wait."""
+        if not pool.active:
+            return
+        pool.stop()
+        began, patience, told = time.monotonic(), requests.count, False
+        while pool.active and (waited := time.monotonic() - began) < STOP_SECONDS:
+            if waited < 1:  # one signal often comes twice: from the terminal, and passed on
+                patience = requests.count
+            elif requests.count > patience:
+                return
+            elif not told:
+                self.progress.say("Waiting for running trials to save; Ctrl-C again to go now.")
+                told = True
+            pool.step(0.05)
+            self._keep_up(pool)
+
+    def _keep_up(self, pool: "Pool") -> None:
+        now, stored = time.monotonic(), self.store.manifest.progress
+        if now - self.saved_at > COMMIT_SECONDS or self.recorder.is_full:
+            if pool.waiting and pool.waiting != stored["waiting"]:
+                self.progress.say(pool.waiting)
+            if self.recorder.has_news or pool.busy or pool.waiting != stored["waiting"]:
+                self.save()
+        if now - self.shown_at > SHOW_SECONDS:
+            self.shown_at = now
+            self.progress.update(self.state())
+
+    def _running(self) -> list[dict[str, Any]]:
+        described, fixed = [], {"trial", *self.plan.spec.params}
+        for task, seconds, printed in self.pool.running()[:MAX_RUNNING] if self.pool else ():
+            step, metrics = self.latest.get(task.trial, (0, {}))
+            described.append(
+                {
+                    "trial": task.trial,
+                    "setting": {k: v.cell for k, v in task.setting.items() if k not in fixed},
+                    "repeat": task.repeat,
+                    "step": step,
+                    "metrics": dict(list(metrics.items())[:50]),
+                    "printed": printed,
+                    "seconds": seconds,
+                }
+            )
+        return described
 
 
 def _provenance(plan: Plan) -> dict[str, Any]:

@@ -6,14 +6,20 @@ from collections import Counter
 from datetime import timedelta
 from typing import Any
 
-from rich.console import Console
+from rich.console import Console, Group
+from rich.live import Live
 from rich.progress import BarColumn, TextColumn
 from rich.progress import Progress as Bar
+from rich.text import Text
 
-from sweeps.trial import FAILURES
+from sweeps.errors import printable
+from sweeps.trial import FAILURES, Outcome
 
 LOG_SECONDS = 15  # between lines, where there is no terminal
 REPEATED_ERRORS = 3  # reports of one error; the rest are counted
+MAX_ERRORS = 20  # different ones
+LAST_LINES = 10  # of what a failed trial printed
+SHOWN_TRIALS = 8
 
 
 class Progress:
@@ -28,36 +34,65 @@ class Progress:
         )
         self.live = sys.stderr.isatty()  # a notebook gets lines: a bar there would need ipywidgets
         columns = BarColumn(), TextColumn("{task.description}", markup=False)
-        self.bar = Bar(*columns, console=self.console, auto_refresh=False, transient=True)
+        self.bar = Bar(*columns, console=self.console)
+        self.display = Live(console=self.console, auto_refresh=False, transient=True)
         self.row = self.bar.add_task("")
         self.errors: Counter[str] = Counter()
         self.logged = time.monotonic()
 
     def say(self, text: str) -> None:
-        self.console.print(text)
+        self.console.print(printable(text))
 
-    def failure(self, trial: str, setting: str, status: str, error: str) -> None:
+    def problem(self, trial: str, setting: str, outcome: Outcome) -> None:
         """The whole traceback once for each place that raises, then a line."""
-        place, _, last = error.rstrip().rpartition("\n")
+        status, error = outcome.status, (outcome.error or "").rstrip()
+        place, _, last = error.rpartition("\n")
         self.errors[place or status] += 1
         count = self.errors[place or status]
-        if count <= REPEATED_ERRORS and len(self.errors) <= 20:
-            verb = "timed out" if status == "timeout" else "failed"
-            detail = f"\n{error.rstrip()}" if count == 1 else f" {last}"
-            self.say(f"trial {trial} ({setting}) {verb}:{detail}")
+        if count > REPEATED_ERRORS or len(self.errors) > MAX_ERRORS:
+            return
+        verb = {"timeout": "timed out", "failed": "failed"}.get(status, "is stored, but")
+        if count > 1 or not place:
+            self.say(f"trial {trial} ({setting}) {verb}: {last}")
+        else:
+            self.say(f"trial {trial} ({setting}) {verb}:\n{error}")
+        if count == 1 and status in FAILURES and outcome.printed.strip():
+            lines = outcome.printed[-2000:].rstrip().splitlines()[-LAST_LINES:]
+            self.say("It printed last:" + "".join(f"\n  {line}" for line in lines))
 
     def update(self, state: dict[str, Any]) -> None:
         if self.live:
-            self.bar.start()
             self.bar.update(self.row, description=line(state), completed=state["share"], total=1)
-            self.bar.refresh()
+            trials = [Text(t, no_wrap=True, overflow="ellipsis") for t in _running_lines(state)]
+            self.display.start()
+            self.display.update(Group(*trials, self.bar), refresh=True)
         elif time.monotonic() - self.logged > LOG_SECONDS:
             self.logged = time.monotonic()
-            self.say(line(state))
+            self.say("\n".join([line(state), *_running_lines(state)]))
 
     def close(self) -> None:
         if self.live:
-            self.bar.stop()
+            self.display.stop()
+
+
+def _running_lines(state: dict[str, Any]) -> list[str]:
+    """The oldest running trials, with their latest metrics or else their last line."""
+    lines = []
+    for trial in state["running"][:SHOWN_TRIALS]:
+        if trial["step"]:
+            news = f"step {trial['step']:,}  {_pairs(trial['metrics'])}"
+        else:
+            news = "".join(trial["printed"].strip().splitlines()[-1:])
+        elapsed = timedelta(seconds=round(trial["seconds"]))
+        setting = _pairs(trial["setting"] | {"repeat": trial["repeat"]})
+        lines.append(printable(f"  {trial['trial'][:8]}  {elapsed}  {setting}  {news}"[:300]))
+    if (more := len(state["running"]) - len(lines)) > 0:
+        lines.append(f"  and {more} more")
+    return lines
+
+
+def _pairs(cells: dict[str, Any]) -> str:
+    return " ".join(f"{k}={v:.4g}" if type(v) is float else f"{k}={v}" for k, v in cells.items())
 
 
 def failures(statuses: Counter[str]) -> int:

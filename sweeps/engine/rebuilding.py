@@ -30,6 +30,8 @@ class Call(NamedTuple):
     row: dict[str, Any]  # in `trials`
     workdir: Path
     revision: str  # of the code as it is now
+    end_at: int | None = None
+    keep: tuple[str, ...] = ()
 
 
 def rebuild(results: Folder, trial: str) -> Call:

@@ -1,80 +1,106 @@
-"""Runs a stored trial again, in this process."""
+"""Runs a stored trial again, in this process and in a workspace as a worker would."""
 
-import contextlib
-import random
 import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-
-import numpy as np
-import pandas as pd
+from typing import Any
 
 from sweeps.code import program
-from sweeps.engine.rebuilding import Call, rebuild, stored_row
-from sweeps.protocol import Result
+from sweeps.engine.rebuilding import Call, rebuild
+from sweeps.errors import SweepError, brief, printable
+from sweeps.protocol import Options, Result
 from sweeps.storage import columns
 from sweeps.storage.folder import Folder
-from sweeps.storage.store import plain_errors, write_file
+from sweeps.trial import Outcome
 from sweeps.values import cell, pivot
-from sweeps.views import Table, formats
-from sweeps.worker import outputs
-from sweeps.worker.runner import seed_globals
+from sweeps.worker import calling, commands, generators, isolation, outputs
+from sweeps.worker.clock import Clock
+from sweeps.worker.job import Job
+from sweeps.worker.sandbox import Sandbox
+from sweeps.worker.steps import Steps
 
 
 def replay(folder: str | Path, trial: str) -> Result:
     """Run one trial again, keeping its weights and curves. Exceptions reach the caller.
 
     trial: its id, or enough of the start of it. Tables come back as DataFrames.
+    If a metric differs from the stored one, it says so on standard error.
     """
-    result = rerun(rebuild(Folder(folder), trial))
-    return Result(
-        result.metrics, {k: v.to_pandas() for k, v in result.tables.items()}, result.files
-    )
+    return replay_beside_stored(folder, trial)[1]
 
 
-def replay_into_folder(folder: str, trial: str) -> str:
-    """Replay, and save the outputs in DIR/replays/<trial>. Returns old and new metrics as text."""
-    row, result = stored_row(Folder(folder), trial), replay(folder, trial)
-    metrics, _ = outputs.metric_cells(result.metrics)
-    rows = [
-        (name, formats.exact(cell(row.get(f"metric_{name}", row.get(name)))), formats.exact(value))
-        for name, value in metrics.items()
-    ]
-    frame = pd.DataFrame(rows, columns=["metric", "stored", "replayed"])
-    lines = [formats.aligned(Table(f"Trial {row['trial']}", frame))]
-    tables = {f"{name}.parquet": table.to_parquet() for name, table in result.tables.items()}
-    for name, content in {**tables, **result.files}.items():
-        path = Path("." if "://" in folder else folder, "replays", row["trial"], name)
-        with plain_errors(path):
-            write_file(path, content)
-        lines.append(f"Wrote {path}")
-    return "\n".join(lines)
+def replay_beside_stored(
+    folder: str | Path, trial: str
+) -> tuple[str, Result, dict[str, tuple[Any, Any]]]:
+    """The trial's id, its result, and each metric's stored and new value."""
+    results = Folder(folder)
+    call = rebuild(results, trial)
+    result, pairs = rerun(call), {}
+    for name, value in result.metrics.items():
+        stored = call.row.get(columns.metric_column(name, results.manifest.parameters))
+        pairs[name] = cell(stored), cell(value)
+    for name, (stored, value) in pairs.items():
+        if stored != value and repr(stored) != repr(value):  # NaN is not equal to itself
+            note = f"{name} differs from the stored one: {brief(value)}, not {brief(stored)}."
+            print(printable(f"The replayed {note}"), file=sys.stderr)
+    tables = {name: table.to_pandas() for name, table in result.tables.items()}
+    return call.row["trial"], Result(result.metrics, tables, result.files), pairs
 
 
 def rerun(call: Call) -> Result:
-    code, arguments, supplied, row, workdir, revision = call
-    if revision != row["revision"]:
-        print(f"The code has changed since trial {row['trial']} ran.", file=sys.stderr)
-    function = code.load()
-    options = program.options_of(function)
-    shards = options.shards(arguments) if options.shards else 1
-    results, states = [], (random.getstate(), np.random.get_state())
-    try:
-        with contextlib.chdir(workdir if workdir.is_dir() else Path()):
-            for shard in range(shards):
-                seed_globals(row["seed"])
-                offered = {"keep": frozenset(options.keeps), "shard": shard}
-                extra = {k: v for k, v in offered.items() if k in supplied}
-                result = outputs.as_result(function(**arguments, **extra))
-                tables = {k: outputs.arrow_table(k, v) for k, v in result.tables.items()}
-                results.append(Result(result.metrics, tables, outputs.file_contents(result.files)))
-    finally:  # the generators are the caller's
-        random.setstate(states[0])
-        np.random.set_state(states[1])
-    if shards == 1:
-        return results[0]
-    pieces = pivot([result.tables for result in results])
+    """With plain metrics, Arrow tables, and files as bytes."""
+    if call.revision != call.row["revision"]:
+        print(f"The code has changed since trial {call.row['trial']} ran.", file=sys.stderr)
+    function = None if call.program.command else call.program.load()
+    options = program.options_of(function) if function else Options()
+    shards = options.shards(call.arguments) if options.shards else 1
+    with _sandbox(call.workdir) as sandbox:
+        keep = frozenset([*options.keeps, *call.keep])
+        job = Job(call.program, str(call.workdir), 0, None, keep, call.supplied)
+        parts = [_run_shard(call, job, function, shard, sandbox) for shard in range(shards)]
+    pieces = pivot([part.tables for part in parts])
     return Result(
-        options.combine([dict(result.metrics) for result in results]) if options.combine else {},
+        outputs.joined_metrics(options, [part.metrics for part in parts]),
         {k: columns.concatenate([t for t in v if t is not None]) for k, v in pieces.items()},
-        {name: content for result in results for name, content in result.files.items()},
+        {name: content for part in parts for name, content in part.files.items()},
     )
+
+
+def _run_shard(call: Call, job: Job, function: Any, shard: int, sandbox: Sandbox) -> Outcome:
+    clock, seed = Clock(None), call.row["seed"]
+    steps = Steps(sandbox, None, None, call.end_at, clock.read)
+    arguments = {name: value for name, value in call.arguments.items() if name not in job.supplied}
+    with isolation.undoing(function):
+        sys.argv[:] = [call.program.name]
+        try:
+            result = calling.call(job, function, arguments, seed, shard, steps, clock)
+        except commands.CommandFailed as error:
+            raise SweepError(str(error)) from None
+        outcome = calling.outcome_of(result, seed, steps, clock.read())
+    sandbox.workspace.reset()
+    if outcome.status == "failed":
+        raise SweepError(outcome.error)
+    if outcome.error:
+        print(printable(outcome.error), file=sys.stderr)
+    return outcome._replace(
+        metrics=outputs.decoded(outcome.metrics),
+        files={k: v.read_bytes() if isinstance(v, Path) else v for k, v in outcome.files.items()},
+    )
+
+
+@contextmanager
+def _sandbox(workdir: Path) -> Iterator[Sandbox]:
+    """Afterwards the folder, the variables and the generators are the caller's again."""
+    drawn = generators.state()
+    with tempfile.TemporaryDirectory() as scratch, isolation.undoing(None):
+        original = (workdir if workdir.is_dir() else Path()).resolve()
+        sandbox = Sandbox(str(Path(scratch).resolve()), str(original), [])
+        sandbox.enter()
+        sandbox.install()
+        try:
+            yield sandbox
+        finally:
+            sandbox.uninstall()
+            generators.set_state(drawn)

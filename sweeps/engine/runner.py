@@ -1,25 +1,26 @@
-"""`run`: compare a spec with a folder, and run what is missing."""
+"""Compares a plan with a folder, and runs what is missing."""
 
 import gc
 import pickle
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sweeps.compute import local
-from sweeps.compute.job import job_of
+from sweeps.compute.backlog import Backlog
 from sweeps.engine.changes import Watch, changed_defaults, differences
-from sweeps.engine.execution import Execution, Survey
-from sweeps.engine.progress import Progress, failures
+from sweeps.engine.execution import Execution
+from sweeps.engine.grid import GridScheduler
+from sweeps.engine.progress import Progress
+from sweeps.engine.recorder import Recorder
+from sweeps.engine.scheduler import Scheduler
+from sweeps.engine.survey import Survey, take_survey, tally
 from sweeps.errors import SpecError
-from sweeps.planning import spec as specs
 from sweeps.planning.plan import Plan
+from sweeps.planning.spec import Origin, Spec
 from sweeps.planning.steps import make_plan
 from sweeps.protocol import StoredTrial
 from sweeps.results.loading import Run
@@ -29,12 +30,6 @@ from sweeps.storage.folder import INPUTS, Folder, Manifest, refuse_keys
 from sweeps.storage.store import Store
 from sweeps.trial import FAILURES
 from sweeps.values import digest
-from sweeps.views import display
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from sweeps.compute.pool import Venue
 
 
 class Choices(NamedTuple):
@@ -55,44 +50,8 @@ class Choices(NamedTuple):
         refuse_keys(self.mirror or "")
 
 
-def run(
-    spec: str | Path | Mapping[str, Any],
-    out: str | Path | None = None,
-    *,
-    set: Mapping[str, Any] | None = None,
-    dry_run: bool = False,
-    **choices: Any,
-) -> "pd.DataFrame":
-    """Run the trials of a spec that `out` lacks, and return all of that spec's trials.
-
-    spec: a packaged name, a file, or a dict, whose `experiment` may be a function.
-    out: the results folder; results/<spec name> by default.
-    set: changes to the spec, by dotted key.
-    dry_run: only say what would run. Returns no rows.
-    workers: how many; by default, as many as fit.
-    address: of a Ray cluster to attach to.
-    mirror: a URL, such as s3://bucket/name, to copy results to and to resume from.
-    retry: run failed and timed-out trials again.
-    keep, fresh: when code or data have changed, accept the old trials, or archive them.
-    """
-    import pandas as pd
-
-    plan, path = prepare(spec, out, set)
-    if dry_run:
-        print(forecast(plan, path, Choices(**choices).retry))
-        return pd.DataFrame()
-    carry_out(plan, path, Choices(**choices))
-    del plan
-    release_memory()
-    return Run(path).trials
-
-
-def prepare(source: Any, out: Any, overrides: Mapping[str, Any] | None) -> tuple[Plan, Path]:
-    if "://" in str(out):
-        raise SpecError("--out is a folder on this machine; give a URL to --mirror")
-    plan = make_plan(*specs.read(source, overrides), _read_trial)
-    display.resolve_views(plan.record()["views"], plan.origin.folder)
-    return plan, Path(out or Path("results", plan.origin.name)).expanduser()
+def plan_of(spec: Spec, origin: Origin) -> Plan:
+    return make_plan(spec, origin, _read_trial)
 
 
 def _read_trial(folder: Path, trial: str) -> StoredTrial:
@@ -104,7 +63,7 @@ def _read_trial(folder: Path, trial: str) -> StoredTrial:
 def forecast(plan: Plan, path: Path, retry: bool) -> str:
     folder = Folder(path)
     manifest = folder.manifest if folder.exists() else Manifest()
-    lines = [_tally(plan, _survey(plan, folder, manifest, retry), path)]
+    lines = [tally(plan, take_survey(plan, folder, manifest, retry), path)]
     if changed := differences(plan, Watch(plan, manifest), manifest):
         lines.append(f"Changed since the stored trials ran: {'; '.join(changed)}.")
     return "\n".join(lines)
@@ -129,15 +88,29 @@ def carry_out(
         for note in watch.notes:
             progress.say(note)
         _declare(plan, store, watch, bool(changed))
-        survey = _survey(plan, store.folder(), store.manifest, choices.retry)
-        progress.say(_tally(plan, survey, path))
-        execution = Execution(plan, store, watch, progress, survey)
+        survey = take_survey(plan, store.folder(), store.manifest, choices.retry)
+        progress.say(tally(plan, survey, path))
+        recorder = Recorder(plan, store, survey.retried | survey.stopped)
+        backlog = Backlog(recorder.split)
+        scheduler = _scheduler(plan, store, survey, backlog)
+        execution = Execution(plan, scheduler, backlog, recorder, watch, progress, survey)
         execution.save()
         with mirror.following() if mirror else nullcontext():
             if accepted:
                 accepted()
-            if len(execution.backlog):
-                execution.run(_connection(plan, choices, execution.most_workers))
+            if backlog:
+                from sweeps.compute.connection import connect  # a finished sweep needs no Ray
+
+                tasks = scheduler.most_tasks()
+                execution.run(connect(plan, choices.address, choices.workers, tasks))
+
+
+def _scheduler(plan: Plan, store: Store, survey: Survey, backlog: Backlog) -> Scheduler:
+    if plan.spec.search is None:
+        return GridScheduler(plan, survey.missing, backlog)
+    from sweeps.engine.search.scheduler import SearchScheduler  # imports Optuna
+
+    return SearchScheduler(plan, store, backlog, survey.retried)
 
 
 def release_memory() -> None:
@@ -148,33 +121,6 @@ def release_memory() -> None:
 
 def exit_code(finished: Run) -> int:
     return int(finished.trials["status"].isin(FAILURES).any())
-
-
-def _survey(plan: Plan, folder: Folder, manifest: Manifest, retry: bool) -> Survey:
-    if "trials" not in manifest.tables:
-        return Survey(Counter(), np.ones(plan.ids.shape, bool), 0, set())
-    stored = folder.table("trials", ["trial", "status"])
-    planned = columns.trial_ids(plan.ids.tobytes())
-    failed = pc.field("status").isin(FAILURES)
-    again = set(stored.filter(failed)["trial"].to_pylist()) if retry else set()
-    stored = stored.filter(~failed) if retry else stored
-    ours = stored.filter(pc.is_in(stored["trial"], planned))
-    done = pc.is_in(planned, ours["trial"]).to_numpy(zero_copy_only=False)
-    counts = Counter({c["values"]: c["counts"] for c in ours["status"].value_counts().to_pylist()})
-    return Survey(counts, ~done.reshape(plan.ids.shape), len(stored) - len(ours), again)
-
-
-def _tally(plan: Plan, survey: Survey, path: Path) -> str:
-    spec, done = plan.spec, survey.statuses.total()
-    if spec.search:
-        studies = f"{plan.size:,} studies of " if plan.size > 1 else ""
-        size = f"{studies}{spec.search.candidates:,} candidates x at most {spec.repeats:,} repeats"
-        return f"{plan.origin.name}: {size}; {survey.others:,} trials already in {path}"
-    size = f"{plan.ids.size:,} trials ({len(plan.distinct):,} settings x {spec.repeats:,} repeats)"
-    failed = f" ({count:,} failed)" if (count := failures(survey.statuses)) else ""
-    others = f", beside {survey.others:,} of other specs" if survey.others else ""
-    left = plan.ids.size - done
-    return f"{plan.origin.name}: {size}; {done:,} done{failed}, {left:,} to run, in {path}{others}"
 
 
 def _must_start_over(plan: Plan, store: Store, changed: list[str], choices: Choices) -> bool:
@@ -215,7 +161,7 @@ def _declare(plan: Plan, store: Store, watch: Watch, changed: bool) -> None:
             )
         manifest.plan, manifest.studies, manifest.winners = f"{digest(ids)}.ids", [], []
         if changed:
-            manifest.staged = {}  # one trial never mixes shards of two revisions
+            manifest.staged, manifest.checkpoints = {}, {}  # one trial never mixes two revisions
         store.add_input(manifest.plan, ids)
         for name, content in plan.parameters.attachments.kept.items():
             store.add_input(name, content)
@@ -226,29 +172,3 @@ def _declare(plan: Plan, store: Store, watch: Watch, changed: bool) -> None:
             store.add_input(manifest.spec["pickle"], plan.program.reference)
     if previous and previous != manifest.plan:
         (store.path / INPUTS / previous).unlink(missing_ok=True)
-
-
-@contextmanager
-def _connection(plan: Plan, choices: Choices, tasks: int) -> Iterator["Venue"]:
-    import ray
-
-    from sweeps.compute.pool import Venue
-
-    resources = plan.spec.resources
-    options = local.actor_options(resources)
-    if ray.is_initialized():  # the caller's own
-        if choices.address:
-            raise SpecError("address: this process is connected to a Ray already; leave it out")
-        from sweeps.compute.share import Share
-
-        options["runtime_env"] = {"env_vars": local.thread_limits(resources)}
-        with Share(resources, choices.workers) as share:
-            yield Venue(job_of(plan), options, share)
-    elif choices.address:
-        from sweeps.compute.attach import attached
-
-        with attached(plan, choices.address, choices.workers) as venue:
-            yield venue
-    else:
-        with local.local_ray(resources, choices.workers, tasks) as size:
-            yield Venue(job_of(plan), options, lambda _: size)

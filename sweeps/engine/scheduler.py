@@ -25,6 +25,8 @@ class Scheduler(Protocol):
     fixed order between trials. Interruptions are invisible, except that steps may come again.
     """
 
+    notes: list[str]  # lines for the user, which the loop says and removes
+
     def most_tasks(self) -> int:
         """How many tasks could run at once, so that no more workers are started."""
 

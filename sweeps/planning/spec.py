@@ -66,9 +66,7 @@ class Spec(Section):
         if self.experiment is not None and self.command is not None:
             raise ValueError("give experiment or command, not both")
         if self.metrics and self.command is None:
-            raise ValueError(
-                "metrics holds patterns for what a command prints; remove it"
-            )
+            raise ValueError("metrics holds patterns for what a command prints; remove it")
         return self
 
     @field_validator("runtime_env")

@@ -1,42 +1,70 @@
-"""Turns what a function returned into what can be stored. A problem here fails that trial alone."""
+"""Turns what a function returned into metrics and tables that can be stored."""
 
+import json
 import math
+import numbers
 import re
-from collections.abc import Mapping
-from pathlib import Path, PurePosixPath
+from collections.abc import Callable, Mapping
+from decimal import Decimal
 from typing import Any
 
-from sweeps.protocol import Result
-from sweeps.values import cell, pivot, plain
+from sweeps.protocol import Options, Result
+from sweeps.values import JsonText, cell, pivot, plain
 
 ROW_GROUP = 2**18
 
+Mask = Callable[[str], str]
+
 
 def as_result(returned: Any) -> Result:
+    if type(returned) is dict:
+        return Result(returned)
     if isinstance(returned, Result):
-        return Result(
-            as_result(returned.metrics).metrics, returned.tables or {}, returned.files or {}
-        )
+        metrics = as_result(returned.metrics).metrics
+        return Result(metrics, returned.tables or {}, returned.files or {})
     if returned is None:
         return Result()
-    if isinstance(returned, Mapping):
-        return Result(returned)
     if hasattr(returned, "_asdict"):
         return Result(returned._asdict())
-    return Result({"value": returned})
+    if hasattr(returned, "items") and all(isinstance(name, str) for name in returned.keys()):  # noqa: SIM118
+        return Result(dict(returned.items()))  # a mapping, or a Series with named entries
+    return Result(returned if isinstance(returned, Mapping) else {"value": returned})
 
 
-def metric_cells(metrics: Mapping[str, Any]) -> tuple[dict[str, Any], bool]:
+def is_state_dict(value: Any) -> bool:
+    """Whether it is a PyTorch module's weights."""
+    return isinstance(value, dict) and hasattr(value, "_metadata")
+
+
+def metric_cells(metrics: Mapping[str, Any], mask: Mask = str) -> tuple[dict[str, Any], bool]:
     """The cells, and whether all numbers are finite."""
     cells, finite = {}, True
     for name, value in metrics.items():
+        if type(name) is not str or not name.isascii():
+            name = storable(str(name))
+        if type(value) is float:
+            cells[name] = value
+            finite = finite and math.isfinite(value)
+            continue
         try:
-            value = plain(value)
+            value = _masked(plain(_unwrapped(value)), mask)
         except TypeError as error:
             raise TypeError(f"metric {name!r}: {error}") from None
+        cells[name] = cell(value)
         finite = finite and _finite(value)
-        cells[str(name)] = storable(value) if type(value) is str else cell(value)
     return cells, finite
+
+
+def decoded(cells: Mapping[str, Any]) -> dict[str, Any]:
+    """Metrics as plain values again."""
+    return {name: json.loads(v) if type(v) is JsonText else v for name, v in cells.items()}
+
+
+def joined_metrics(options: Options, shards: list[dict[str, Any]]) -> Mapping[str, Any]:
+    """A trial's metrics, from its shards'."""
+    if len(shards) == 1:
+        return shards[0]
+    return options.combine(shards) if options.combine else {}
 
 
 def storable(text: str) -> str:
@@ -44,36 +72,23 @@ def storable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def file_contents(files: Mapping[str, Any]) -> dict[str, bytes]:
-    contents = {}
-    for name, content in files.items():
-        path = PurePosixPath(name)
-        if path.is_absolute() or ".." in path.parts or not path.name or not str(path).isprintable():
-            raise ValueError(f"file name {name!r} must be a relative path without '..'")
-        if isinstance(content, Path):
-            content = content.read_bytes()
-        contents[str(path)] = (
-            content.encode() if isinstance(content, str) else bytes(memoryview(content))
-        )
-    return contents
-
-
-def arrow_table(name: str, given: Any) -> Any:
+def arrow_table(name: str, given: Any, mask: Mask = str) -> Any:
     import pyarrow as pa
 
-    if not re.fullmatch(r"[A-Za-z][\w-]{0,99}", name) or name.lower() in ("trials", "candidates"):
-        raise ValueError(
-            f"table name {name!r} must be a plain word other than trials and candidates"
-        )
+    if not re.fullmatch(r"[A-Za-z][\w-]{0,99}", name, re.ASCII):
+        raise ValueError("its name must be a plain word")
+    if name.lower() in ("trials", "candidates"):
+        raise ValueError("that name is taken")
     if isinstance(given, list):
         given = pivot(given)
     elif hasattr(given, "reset_index"):  # an index counts only if it has a name
+        given = given.to_frame(given.name or "value") if given.ndim == 1 else given
         given = given.reset_index(drop=not any(given.index.names))
+    elif isinstance(given, Mapping):
+        given = {k: v.tolist() if hasattr(v, "detach") else v for k, v in given.items()}
     table = pa.table(given)
     if "trial" in table.column_names or len(set(table.column_names)) < table.num_columns:
-        raise ValueError(
-            f"table {name!r}: columns need distinct names, and 'trial' is added for you"
-        )
+        raise ValueError("columns need distinct names, and 'trial' is added for you")
     fields = []
     for field in table.schema:
         kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
@@ -82,6 +97,13 @@ def arrow_table(name: str, given: Any) -> Any:
     table = table.replace_schema_metadata().cast(pa.schema(fields))
     if any(pa.types.is_nested(field.type) or pa.types.is_interval(field.type) for field in fields):
         parquet_bytes(table.slice(0, 0), "")  # not every such type can be written
+    for at, field in enumerate(fields):
+        if "string" in str(field.type):
+            column = table.column(at)
+            values = (column.unique() if field.type == pa.string() else column).to_pylist()
+            if _masked(values, mask) != values:
+                masked = pa.array(_masked(column.to_pylist(), mask), field.type)
+                table = table.set_column(at, field, masked)
     return table
 
 
@@ -95,9 +117,35 @@ def parquet_bytes(table: Any, trial: str) -> bytes:
     sink = pa.BufferOutputStream()
     # Without Arrow's own schema, `trial` reads back as plain text, as in every other part.
     # A small dictionary is given up early for a column of distinct values, which halves the time.
-    labelled = table.add_column(0, "trial", ids)
-    pq.write_table(labelled, sink, ROW_GROUP, store_schema=False, dictionary_pagesize_limit=2**17)
+    pq.write_table(
+        table.add_column(0, "trial", ids),
+        sink,
+        ROW_GROUP,
+        store_schema=False,
+        dictionary_pagesize_limit=2**17,
+        write_page_checksum=True,
+    )
     return sink.getvalue().to_pybytes()
+
+
+def _unwrapped(value: Any) -> Any:
+    """An array, a tensor or a Series of one element is that element."""
+    if hasattr(value, "tolist") and math.prod(getattr(value, "shape", ())) == 1:
+        value = value.tolist()
+        while isinstance(value, list) and len(value) == 1:
+            value = value[0]
+    exotic = isinstance(value, numbers.Real | Decimal) and not isinstance(value, numbers.Integral)
+    return float(value) if exotic else value
+
+
+def _masked(value: Any, mask: Mask) -> Any:
+    if isinstance(value, str):
+        return storable(mask(value))
+    if isinstance(value, list):
+        return [_masked(item, mask) for item in value]
+    if isinstance(value, dict):
+        return {_masked(key, mask): _masked(item, mask) for key, item in value.items()}
+    return value
 
 
 def _finite(value: Any) -> bool:

@@ -1,134 +1,161 @@
-"""Runs packs of trials. A Ray actor wraps `Worker`; nothing here needs Ray."""
+"""Loads the user's code in a sandbox, and runs packs of trials there, each as if it were alone."""
 
 import os
 import pickle
-import random
-import socket
+import signal
+import subprocess
+import sys
 import time
-import traceback
-from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from importlib import import_module
-from pathlib import Path
-from typing import Any, NamedTuple
+from importlib.machinery import ModuleSpec
+from typing import Any
 
-import numpy as np
-
-from sweeps import trial
-from sweeps.code import build
-from sweeps.code.program import Program
+from sweeps import protocol, trial
+from sweeps.code.sources import is_local
 from sweeps.protocol import Result
-from sweeps.trial import Attached, Outcome, Pickled
-from sweeps.worker import outputs
-from sweeps.worker.watchdog import BlackBox, Clock
-
-SECRET_WORDS = ("KEY", "TOKEN", "SECRET", "PASSWORD")
-
-# The trial, its arguments, phase, repeat, shard and number of shards.
-Order = tuple[str, dict[str, Any], str, int, int, int]
-
-
-class Job(NamedTuple):
-    """What all of a run's trials share."""
-
-    program: Program
-    workdir: str
-    seed: int
-    timeout: float | None
-    keep: frozenset[str]
-    supplied: tuple[str, ...]  # which of seed, keep and shard the function takes
-    preload: tuple[str, ...]
-    attachments: Mapping[str, Any]
-    variables: Mapping[str, str]  # for the environment
-    build: str | None = None  # on a cluster, the driver's
-    shipped_from: str | None = None  # the driver's folder, of which a worker starts in a copy
+from sweeps.trial import Attached, Pickled
+from sweeps.worker import calling, generators, printed, settings
+from sweeps.worker.alarms import FROM_OUTSIDE, Alarms
+from sweeps.worker.attachments import Attachment
+from sweeps.worker.clock import Clock
+from sweeps.worker.imports import ImportHook
+from sweeps.worker.isolation import Isolation
+from sweeps.worker.job import Job, Order
+from sweeps.worker.sandbox import Sandbox
+from sweeps.worker.scratch import ENDED, RESUMABLE, STOP
+from sweeps.worker.steps import Halt, Steps
 
 
-class Worker:
-    def start(self, job: Job, scratch: str) -> str:
-        """Returns the path of the black box."""
-        self.job, self.host = job, socket.gethostname()
-        if job.build:
-            build.require(job.build, self.host)
-        program = job.program
-        if job.shipped_from:
-            program = program.moved(Path(job.shipped_from), Path.cwd())
-            os.chdir(os.path.relpath(job.workdir, job.shipped_from))
-        elif Path(job.workdir).is_dir():
-            os.chdir(job.workdir)
-        os.environ.update(job.variables)
-        self.function = program.load()
+class Runner:
+    def __init__(self, job: Job, sandbox: Sandbox) -> None:
+        """Whatever the user's code raises on import passes."""
+        self.job, self.sandbox, self.scratch = job, sandbox, sandbox.scratch
+        self.clock = Clock(job.timeout)
+        self.isolation: Isolation | None = None
+        self.attachments = {mark: Attachment(placed) for mark, placed in job.attachments.items()}
+        self.output = os.open(self.scratch.printed, os.O_WRONLY)
+        self.spent = False  # whether this process must be replaced
+
+        sandbox.enter()
+        sys.argv[:] = [job.program.name]
+
+        sandbox.seed, sandbox.on_library = job.seed % 2**32, self._library_imported
+        sandbox.install(settings.LIBRARIES)
+        sandbox.observer.install()
+        generators.seed(sandbox.seed)  # for draws on import
+        self.function: Any = None if job.program.command else job.program.load()
         for module in job.preload:
             import_module(module)
-        self.clock, self.box = Clock(job.timeout), BlackBox(scratch)
-        return self.box.path
+        sandbox.report()
+        sandbox.observing = False
+        sandbox.workspace.settle()
+        sandbox.observing = True
+        self.isolation = Isolation(self.function, lambda: self.clock.compilations)
+        ImportHook(self._around_import).install()
 
-    def run(self, pack: int, orders: list[Order], budget: float) -> tuple[list[Any], float]:
-        """Returns early once `budget` seconds are spent, so that finished work never waits long."""
-        began, outcomes = time.perf_counter(), []
-        for place, order in enumerate(orders):
-            self.box.mark(pack, place)
-            outcomes.append(tuple(self._attempt(*order)))  # plain tuples pickle faster
-            if time.perf_counter() - began > budget:
+    def begin(self, forked: bool) -> None:
+        """In the process that is to run the trials."""
+        assert self.isolation
+        for number in FROM_OUTSIDE - {signal.SIGKILL}:
+            signal.signal(number, self._signalled)
+        self.alarms = Alarms()
+        self.alarms.watch(self.sandbox.workspace.folders())
+        self.isolation.begin(forked)
+        self._take_printed()
+
+    def run(self, orders: list[Order], deadline: float) -> int | None:
+        """Run trials until the deadline. Returns the signal that interrupted one, if any did."""
+        self.alarms.take()  # a signal between trials harms none
+        for order in orders:
+            if number := self._attempt(*order):
+                self.spent = True
+                return number
+            if self.spent or self.scratch.flags[STOP] or time.monotonic() > deadline:
                 break
-        self.box.mark(-1, -1)
-        return outcomes, time.perf_counter() - began
+        return None
 
     def _attempt(
-        self, id_: str, given: dict[str, Any], phase: str, repeat: int, shard: int, shards: int
-    ) -> Outcome:
-        job = self.job
+        self,
+        id_: str,
+        sent: dict[str, Any],
+        phase: str,
+        repeat: int,
+        shard: int,
+        shards: int,
+        pause_at: int | None,
+        end_at: int | None,
+    ) -> int | None:
+        assert self.isolation
+        job, sandbox, clock = self.job, self.sandbox, self.clock
         seed = trial.seed(job.seed, phase, repeat)
-        arguments = {name: self._argument(value) for name, value in given.items()}
-        supplies = {"seed": seed, "keep": job.keep, "shard": shard}
-        arguments.update({name: supplies[name] for name in job.supplied})
-        seed_globals(seed)
-        self.clock.start()
+        steps = Steps(sandbox, id_ if shards == 1 else None, pause_at, end_at, clock.read)
+        self.scratch.flags[RESUMABLE] = False
+        result: Result | BaseException
         try:
-            returned = self.function(**arguments)
-            seconds = self.clock.stop()
-            return outcome(
-                outputs.as_result(returned), seed, seconds, self.host, id_ if shards > 1 else None
-            )
+            arguments = {name: self._argument(value) for name, value in sent.items()}
+            result = calling.call(job, self.function, arguments, seed, shard, steps, clock)
         except BaseException as error:
-            seconds = self.clock.stop()
-            frames = error.__traceback__ and error.__traceback__.tb_next
-            text = "".join(traceback.format_exception(type(error), error, frames))
-            return Outcome(
-                seed,
-                "failed",
-                outputs.storable(without_secrets(text)),
-                seconds,
-                self.host,
-                {},
-                {},
-                {},
-            )
+            result = error
+        seconds = clock.stop()
+        text = self._take_printed()
+        number, touched = self.alarms.take()
+        number = number or _signal_behind(result)
+        if steps.position.halted == "interrupted":
+            number = number or signal.SIGTERM
+
+        sandbox.observing = False
+        if not number:
+            shard_of = id_ if shards > 1 else None
+            outcome = calling.outcome_of(result, seed, steps, seconds, text, touched, shard_of)
+            sandbox.report()
+            self.scratch.send(ENDED, *outcome)
+        if touched:
+            sandbox.workspace.reset()
+            self.alarms.watch(sandbox.workspace.folders())
+        result = arguments = None  # type: ignore[assignment]  # they may be large
+        self.spent = not self.isolation.restore(seconds)
+        sandbox.observing = True
+        return number
 
     def _argument(self, value: Any) -> Any:
         if type(value) is Attached:
-            value = self.job.attachments[value.digest]
+            value = self.attachments[value.digest].load()
         return pickle.loads(value.content) if type(value) is Pickled else value
 
+    def _take_printed(self) -> str:
+        printed.flush()
+        if not os.lseek(self.output, 0, os.SEEK_END):
+            return ""
+        text = printed.excerpt(self.scratch.printed)
+        os.ftruncate(self.output, 0)
+        return text
 
-def without_secrets(text: str) -> str:
-    for name, value in os.environ.items():
-        if len(value) >= 8 and any(word in name.upper() for word in SECRET_WORDS):
-            text = text.replace(value, f"${name}")
-    return text
+    def _signalled(self, number: int, _: Any) -> None:
+        """The trial will be run again. One that can resume first goes on to its next step."""
+        if number != signal.SIGINT and self.scratch.flags[RESUMABLE]:
+            self.scratch.flags[STOP] = True
+        elif protocol.running:
+            raise Halt
+
+    def _library_imported(self, name: str) -> None:
+        if name == "numba":
+            self.clock.listen_to_numba()
+        if self.isolation and name in settings.LIBRARIES:
+            self.isolation.track_library(name)
+
+    def _around_import(self, spec: ModuleSpec) -> AbstractContextManager[None] | None:
+        if self.isolation and protocol.running and is_local(spec.name, spec.origin):
+            return self.isolation.importing(spec.name)
+        return None
 
 
-def seed_globals(seed: int) -> None:
-    """A function that draws from the global generators is repeatable too."""
-    random.seed(seed)
-    np.random.seed(seed)
-
-
-def outcome(result: Result, seed: int, seconds: float, host: str, shard_of: str | None) -> Outcome:
-    metrics, finite = outputs.metric_cells(result.metrics)
-    tables = {name: outputs.arrow_table(name, table) for name, table in result.tables.items()}
-    if shard_of:
-        tables = {name: outputs.parquet_bytes(table, shard_of) for name, table in tables.items()}
-    files = outputs.file_contents(result.files)
-    return Outcome(
-        seed, "ok" if finite else "diverged", None, seconds, host, metrics, tables, files
-    )
+def _signal_behind(result: Result | BaseException) -> int | None:
+    """The signal from outside that ended one of the trial's processes, if it failed by that."""
+    error = result if isinstance(result, BaseException) else None
+    while error and not isinstance(error, subprocess.CalledProcessError):
+        error = error.__cause__
+    if not isinstance(error, subprocess.CalledProcessError):
+        return None
+    number = -error.returncode if error.returncode < 0 else error.returncode - 128  # by a shell
+    return number if number in FROM_OUTSIDE else None

@@ -14,10 +14,10 @@ import pytest
 import sweeps
 
 NAP = """
-    import time
+    import os, time
     def nap(x):
         time.sleep(0.04)
-        with open("finished.log", "a") as log:
+        with open(os.path.dirname(__file__) + "/finished.log", "a") as log:
             log.write(f"{time.time()}\\n")
         return x
 """

@@ -4,6 +4,7 @@ import enum
 import math
 import os
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -213,20 +214,21 @@ def test_hangs_and_crashes_are_recorded_and_the_rest_of_the_pack_finishes(projec
     source = """
         import ctypes, os, signal
         def f(x):
-            with open("calls.log", "a") as log:
+            calls = os.path.dirname(__file__) + "/calls.log"
+            with open(calls, "a") as log:
                 log.write(f"{x}\\n")
             if x == 40:
                 ctypes.PyDLL(None).pause()  # holds the GIL for ever
             if x == 41:
                 ctypes.string_at(0)
-            if x == 42 and open("calls.log").read().split().count("42") == 1:
+            if x == 42 and open(calls).read().split().count("42") == 1:
                 os.kill(os.getpid(), signal.SIGKILL)
             return x
     """
     project.write("f.py", source)
     rows = run("f.py:f", grid={"x": range(100)}, timeout=1.5).set_index("x")
     assert rows.status[rows.status != "ok"].to_dict() == {40: "timeout", 41: "failed"}
-    assert len(rows) == 100 and "line 7 in f" in rows.error[40]
+    assert len(rows) == 100 and "line 8 in f" in rows.error[40]
     assert "Segmentation fault" in rows.error[41]
     calls = (project.path / "calls.log").read_text().split()
     assert calls.count("40") == 1 and calls.count("41") <= 3
@@ -257,14 +259,15 @@ def test_shards_are_one_trial_that_appears_whole_and_resumes(project):
     def banded(shard, folder):
         with open(f"{folder}/log", "a") as log:  # noqa: PTH123
             log.write(f"{shard} ")
-        assert shard != 20 or "open" in os.listdir(folder)  # noqa: PTH208
+        assert shard != 20 or Path(folder, "open").exists()
         return sweeps.Result({"n": shard}, tables={"bands": {"band": [shard or 0.5] * 2}})
 
     (project.path / "gate").mkdir()
-    assert run(banded, params={"folder": "gate"})["status"].tolist() == ["failed"]
+    params = {"folder": str(project.path / "gate")}
+    assert run(banded, params=params)["status"].tolist() == ["failed"]
     assert Run("out").tables == ["trials"] and not (project.path / "out/bands.parquet").exists()
     project.write("gate/open", "")
-    assert run(banded, params={"folder": "gate"}, retry=True)["n"].tolist() == [435]
+    assert run(banded, params=params, retry=True)["n"].tolist() == [435]
     assert sweeps.load("out", "bands")["band"].tolist() == [0.5] * 2 + [
         n // 2 for n in range(2, 60)
     ]

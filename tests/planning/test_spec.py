@@ -15,7 +15,7 @@ from pydantic import BaseModel
 
 import sweeps
 from sweeps import SpecError, trial
-from sweeps.engine.runner import prepare
+from sweeps.api import prepare
 from sweeps.planning.grid import Range
 
 

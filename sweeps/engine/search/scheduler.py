@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from optuna.exceptions import ExperimentalWarning
 
 from sweeps.compute.backlog import Backlog
-from sweeps.engine.recorder import Ledger
+from sweeps.engine.scheduler import Standing
 from sweeps.engine.search.journal import Journal
 from sweeps.engine.search.study import Candidate, Scores, Study
 from sweeps.errors import SpecError, brief, suggestion
@@ -43,16 +43,17 @@ def quiet_optuna() -> Iterator[None]:
         optuna.logging.set_verbosity(level)
 
 
-class Searches:
+class SearchScheduler:
     @quiet_optuna()
-    def __init__(self, plan: Plan, store: Store, ledger: Ledger, backlog: Backlog) -> None:
+    def __init__(self, plan: Plan, store: Store, backlog: Backlog, again: set[str]) -> None:
         assert plan.spec.search
-        self.plan, self.store, self.ledger, self.backlog = plan, store, ledger, backlog
+        self.plan, self.store, self.again, self.backlog = plan, store, again, backlog
         self.search = plan.spec.search
         bases = {text_of(base): base for base in grid.cross(plan.axes)}
         self.studies = [Study(plan, base) for base in bases.values()]
         self.metrics: set[str] = set()  # the names that trials have returned
         self.successes = 0
+        self.notes: list[str] = []
         self.results = self._stored_results()  # by trial; None where it failed or diverged
         self.recorded = self._stored_candidates()
         self.saved = dict.fromkeys(self.recorded, 0)  # how many are known to be in the table
@@ -76,6 +77,15 @@ class Searches:
         confirmed = sum(self.confirming.values()) / max(len(self.confirming), 1)
         return (settled + len(self.winners) * confirmed) / (total + len(self.studies))
 
+    def standing(self) -> Standing:
+        return Standing("candidates", *self.count(), self.share())
+
+    def logged(self, task: Task, first: int, steps: list[dict[str, Any]]) -> None:
+        pass
+
+    def hurry(self, seconds_left: float) -> bool:
+        return seconds_left <= 0
+
     def most_tasks(self) -> int:
         width = min(self.search.parallel, self.search.candidates) * self.plan.spec.repeats
         return max(len(self.backlog), len(self.studies) * max(width, self.search.confirm or 0))
@@ -84,7 +94,10 @@ class Searches:
         if task.phase == "confirm":
             self.confirming[task.trial] = True
             return
-        metrics = self.ledger.metrics(outcome)
+        metrics = {
+            columns.metric_column(k, self.store.manifest.parameters): v
+            for k, v in outcome.metrics.items()
+        }
         self.results[task.trial] = self._scores(outcome.status, metrics)
         self.successes += outcome.status == "ok"
         if self.successes == PATIENCE:
@@ -121,7 +134,7 @@ class Searches:
         self.store.manifest.winners = [w for winners in self.winners.values() for w in winners]
 
     @quiet_optuna()
-    def write_journal(self) -> None:
+    def committed(self) -> None:
         with plain_errors(self.store.path / JOURNAL):
             self.journal = self.journal or Journal(self.store.path / JOURNAL)
             while self.rewritten:
@@ -173,7 +186,7 @@ class Searches:
             if task.trial not in self.results:
                 self.askers[task.trial] = study, candidate
                 candidate.awaited += 1
-                tasks += self.ledger.parts_to_run(task)
+                tasks += [task]
         # Later rungs go first: the oldest candidate holds up the next proposal.
         (self.backlog.add_first if first else self.backlog.add)(tasks)
         return bool(tasks)
@@ -184,7 +197,7 @@ class Searches:
         for task in tasks:
             self.confirming[task.trial] = task.trial in self.results
             if task.trial not in self.results:
-                self.backlog.add(self.ledger.parts_to_run(task))
+                self.backlog.add([task])
         return {"study": study.name, "number": winner.number, "trials": [t.trial for t in tasks]}
 
     def _task(self, candidate: Candidate, phase: str, repeat: int) -> Task:
@@ -221,7 +234,7 @@ class Searches:
             )
             for row in columns.to_rows(rows):
                 trial, status = row.pop("trial"), row.pop("status")
-                if trial not in self.ledger.again:
+                if trial not in self.again:
                     self.results[trial] = self._scores(status, row)
         return self.results
 

@@ -1,0 +1,49 @@
+"""Moves large files to and from actors in chunks, so that no process holds one in memory."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import ray
+
+from sweeps.trial import Outcome
+from sweeps.worker.scratch import ENDED, SAVED
+from sweeps.worker.supervisor import CHUNK
+
+Event = tuple[Any, ...]
+_FILES = 1 + Outcome._fields.index("files")  # in an ENDED event
+
+
+def names_files(event: Event) -> bool:
+    """Whether some of it is still on the worker's disk."""
+    if event[0] == ENDED:
+        return bool(event[_FILES]) and any(isinstance(f, Path) for f in event[_FILES].values())
+    return event[0] == SAVED and isinstance(event[-1], Path)
+
+
+def download(actor: Any, events: list[Event], new_file: Callable[[], Path]) -> list[Event]:
+    """The events, with their files' places on this machine."""
+
+    def fetch(blob: bytes | Path) -> bytes | Path:
+        if isinstance(blob, bytes):
+            return blob
+        with (target := new_file()).open("wb") as file:
+            while file.write(ray.get(actor.take.remote(blob, file.tell()))) == CHUNK:
+                pass
+        return target
+
+    here = []
+    for event in events:
+        if event[0] == SAVED:
+            event = (*event[:-1], fetch(event[-1]))
+        elif event[0] == ENDED:
+            event[_FILES].update({name: fetch(blob) for name, blob in event[_FILES].items()})
+        here.append(event)
+    return here
+
+
+def upload(actor: Any, checkpoints: dict[str, BinaryIO]) -> None:
+    for trial, file in checkpoints.items():
+        with file:
+            while chunk := file.read(CHUNK):
+                ray.get(actor.give.remote(trial, chunk))

@@ -1,0 +1,150 @@
+"""Calls a trial, and makes an outcome of what it gave. Workers and `replay` both do it here."""
+
+import socket
+import traceback
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from sweeps import protocol
+from sweeps.protocol import Result
+from sweeps.trial import Outcome
+from sweeps.worker import commands, generators, outputs
+from sweeps.worker.clock import Clock
+from sweeps.worker.files import Files
+from sweeps.worker.job import Job
+from sweeps.worker.sandbox import Sandbox
+from sweeps.worker.steps import Steps
+
+HOST = socket.gethostname()
+
+
+def call(
+    job: Job,
+    function: Callable[..., Any],
+    arguments: dict[str, Any],
+    seed: int,
+    shard: int,
+    steps: Steps,
+    clock: Clock,
+) -> Result:
+    """What the trial returned, or else what it logged last. Its exceptions pass."""
+    supplies = {"seed": seed, "keep": job.keep, "shard": shard}
+    returned = None
+    steps.sandbox.seed = seed
+    generators.seed(seed)
+    protocol.running = steps
+    clock.start()
+    try:
+        if job.program.command:
+            returned = commands.run(job.program.command, arguments, seed, steps)
+        else:
+            returned = function(**arguments, **{name: supplies[name] for name in job.supplied})
+    except BaseException as error:
+        # The trial's clean-up may have turned a Halt into another error.
+        if not steps.position.halted or isinstance(error, KeyboardInterrupt):
+            raise
+    finally:
+        clock.stop()
+        protocol.running = None
+    result = outputs.as_result(returned)
+    if steps.position.halted or not result.metrics:
+        result.metrics = steps.position.metrics
+    return result
+
+
+def outcome_of(
+    result: Result | BaseException,
+    seed: int,
+    steps: Steps,
+    seconds: float,
+    printed: str = "",
+    touched: bool = True,
+    shard_of: str | None = None,
+) -> Outcome:
+    """touched: whether the trial may have written files. shard_of: the trial, for a shard."""
+    sandbox, position = steps.sandbox, steps.position
+    status, problems = "failed", []
+    metrics, tables, files = dict[str, Any](), dict[str, Any](), dict[str, Any]()
+    if isinstance(result, Result):
+        try:
+            metrics, finite, weights = _metrics(result.metrics, sandbox)
+        except (TypeError, RecursionError) as error:
+            problems.append(f"{type(error).__name__}: {error}")
+        else:
+            status = "stopped" if position.halted == "paused" else "ok" if finite else "diverged"
+            files = {**weights, **result.files}
+            if result.tables:
+                taken = {"progress": position.step, "printed": printed}
+                tables = _tables(result.tables, sandbox, taken, shard_of, problems)
+    else:
+        problems.append(describe(result))
+    if files or touched:
+        files = _files(files, sandbox, problems)
+    return Outcome(
+        seed,
+        status,
+        outputs.storable(sandbox.mask("\n".join(problems))) if problems else None,
+        position.earlier_seconds + seconds,
+        HOST,
+        metrics,
+        tables,
+        files,
+        printed and sandbox.mask(printed),
+        0 if shard_of else position.step,
+        status == "stopped" and position.saved_step == position.step,
+        steps.suggested,
+    )
+
+
+def describe(error: BaseException) -> str:
+    """Its traceback, from the user's first frame on."""
+    if isinstance(error, commands.CommandFailed):
+        return str(error)
+    frames, ours = error.__traceback__, str(Path(__file__).parent)
+    while frames and frames.tb_frame.f_code.co_filename.startswith(ours):
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames))
+
+
+def _metrics(
+    given: Mapping[str, Any], sandbox: Sandbox
+) -> tuple[dict[str, Any], bool, dict[str, Any]]:
+    """The cells, whether they are finite, and as files any weights that were among them."""
+    weights = {name: value for name, value in given.items() if outputs.is_state_dict(value)}
+    if weights:
+        given = {name: value for name, value in given.items() if name not in weights}
+        weights = {f"{name}.pt": value for name, value in weights.items()}
+    return *outputs.metric_cells(given, sandbox.mask), weights
+
+
+def _tables(
+    given: Mapping[str, Any],
+    sandbox: Sandbox,
+    taken: Mapping[str, Any],
+    shard_of: str | None,
+    problems: list[str],
+) -> dict[str, Any]:
+    tables = {}
+    for name, content in given.items():
+        if taken.get(name):
+            problems.append(f"the sweep needs the name {name!r}, so that table is 'own_{name}'")
+            name = f"own_{name}"
+        try:
+            table = outputs.arrow_table(name, content, sandbox.mask)
+            tables[name] = outputs.parquet_bytes(table, shard_of) if shard_of else table
+        except Exception as error:  # Arrow raises all sorts
+            problems.append(f"the table {str(name)[:80]!r} was not kept: {error}")
+    return tables
+
+
+def _files(returned: Mapping[str, Any], sandbox: Sandbox, problems: list[str]) -> dict[str, Any]:
+    files, workspace = Files(sandbox.scratch, sandbox.mask), sandbox.workspace
+    for name, content in returned.items():
+        files.add(name, content)
+    written = workspace.written()
+    for path in written:
+        files.add(workspace.name(path), Path(workspace.tree + path))
+    sandbox.observer.wrote([sandbox.driver_path(path) for path in written])
+    problems += files.problems
+    return files.blobs

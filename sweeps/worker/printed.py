@@ -1,0 +1,35 @@
+"""What a trial prints. Descriptors 1 and 2 both append to one file."""
+
+import ctypes
+import os
+import sys
+from pathlib import Path
+
+KEPT_BYTES = 2**23  # of more than this, the start and the end are kept
+GAP = "[... left out ...]\n"
+
+_flush_c_streams = ctypes.PyDLL(None).fflush
+
+
+def flush() -> None:
+    for stream in (sys.__stdout__, sys.__stderr__):
+        if stream and not stream.closed:
+            stream.flush()
+    _flush_c_streams(None)
+
+
+def excerpt(path: Path, most: int = KEPT_BYTES) -> str:
+    """Cut between lines where there are any, so that no secret is cut in two."""
+    with path.open("rb") as file:
+        if (size := os.fstat(file.fileno()).st_size) <= most:
+            return file.read(most).decode(errors="backslashreplace")
+        start = file.read(most // 2)
+        file.seek(size - most // 2)
+        end = file.read(most // 2)
+    start, end = start[: start.rfind(b"\n") + 1] or start, end.partition(b"\n")[2] or end
+    return (start + GAP.encode() + end).decode(errors="backslashreplace")
+
+
+def replace(path: Path, text: str) -> None:
+    """In place, since the writers keep their descriptors."""
+    path.write_bytes(text.encode())

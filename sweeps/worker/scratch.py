@@ -1,0 +1,78 @@
+"""The folder through which a supervisor, its child and the child's scripts talk."""
+
+import mmap
+import os
+import pickle
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+# Events, which reach the driver in the order they were written. Plain tuples pickle fastest.
+STEP = 0  # trial, step, metrics
+SAVED = 1  # trial, step, the checkpoint as a blob
+ENDED = 2  # the fields of an Outcome
+OBSERVED = 3  # what has been imported and read
+
+# Flags, a byte each.
+STOP = 0  # the run is ending
+RESUMABLE = 1  # the running trial would save a checkpoint at its next step
+SAVING = 2  # it is saving one now
+SCRIPT_LOGS = 3  # a command's script calls `log` or `restore`
+
+INLINE_BYTES = 2**18  # larger files travel in chunks
+_LENGTH = struct.Struct("Q")
+
+Blob = bytes | Path  # a small file's content, or a large one's place
+
+
+class Scratch:
+    """Events go to a file and not a pipe, so that a trial never waits for the driver."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.events = path / "events"
+        self.printed = path / "printed"
+        self.stacks = path / "stacks"  # where a trial was when it crashed or timed out
+        self.position = path / "position"  # how far a command's script has come
+        self.farewell = path / "farewell"  # left by a fork that ends on purpose
+        self.inbox = path / "inbox"  # checkpoints to resume from, by trial
+        self.outbox = path / "outbox"  # large files that the driver has yet to take
+        self.work = path / "work"  # a Workspace
+        self.descriptor = os.open(self.events, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+        with (path / "flags").open("a+b") as file:
+            file.truncate(4)
+            self.flags = mmap.mmap(file.fileno(), 4)
+        for folder in (self.inbox, self.outbox):
+            folder.mkdir(exist_ok=True)
+
+    def close(self) -> None:
+        os.close(self.descriptor)
+        self.flags.close()
+
+    def send(self, *event: Any) -> None:
+        content = pickle.dumps(event, 5)
+        frame = _LENGTH.pack(len(content)) + content
+        while frame:  # the system writes at most 2 GB at once
+            frame = frame[os.write(self.descriptor, frame) :]
+
+    def outgoing(self) -> Path:
+        return self.outbox / os.urandom(8).hex()
+
+
+def blob(path: Path) -> Blob:
+    """Of a file in the outbox."""
+    if path.stat().st_size > INLINE_BYTES:
+        return path
+    content = path.read_bytes()
+    path.unlink()
+    return content
+
+
+def decode(stream: bytearray) -> Iterator[tuple[Any, ...]]:
+    """Take the whole events off the front of `stream`."""
+    start, size = 0, len(stream)
+    while start + 8 <= size and (end := start + 8 + _LENGTH.unpack_from(stream, start)[0]) <= size:
+        yield pickle.loads(stream[start + 8 : end])
+        start = end
+    del stream[:start]
