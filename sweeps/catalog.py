@@ -6,6 +6,8 @@ Stored specs hold the keys, so a key never changes.
 
 EXPERIMENTS = {
     "latching": "sweeps.experiments.latching.experiment:latching",
+    "adding": "sweeps.experiments.adding.experiment:adding",
+    "temporal_order": "sweeps.experiments.temporal_order.experiment:temporal_order",
     "classify": "sweeps.experiments.classify.experiment:classify",
     "surface": "sweeps.experiments.surface.experiment:surface",
     "identify": "sweeps.experiments.identify.experiment:identify",
@@ -13,19 +15,24 @@ EXPERIMENTS = {
 
 # Earlier revisions that can still be computed. A folder that holds one goes on with it.
 EARLIER = {
+    ("classify", "1"): "sweeps.experiments.classify.first_revision:classify",
     ("identify", "1"): "sweeps.experiments.identify.experiment:first_revision",
 }
 
 # By experiment: (folder, data, trial, **options) -> the DataFrame that `sweeps.predict` returns.
 PREDICTORS = {
     "latching": "sweeps.experiments.classifier:predict",
+    "adding": "sweeps.experiments.classifier:predict",
+    "temporal_order": "sweeps.experiments.classifier:predict",
     "classify": "sweeps.experiments.classifier:predict",
     "identify": "sweeps.experiments.identify.experiment:predict",
 }
 
 # By experiment: (StoredTrial) -> the Landscape that `surface` maps with `around`.
 LANDSCAPES = {
-    "latching": "sweeps.experiments.latching.experiment:landscape",
+    "latching": "sweeps.experiments.latching.experiment:Latching.landscape",
+    "adding": "sweeps.experiments.adding.experiment:Adding.landscape",
+    "temporal_order": "sweeps.experiments.temporal_order.experiment:TemporalOrder.landscape",
     "classify": "sweeps.experiments.classify.experiment:landscape",
     "identify": "sweeps.experiments.identify.experiment:landscape",
 }
@@ -40,6 +47,7 @@ VIEWS = {
     "reach": "sweeps.experiments.latching.views.reach:view",
     "scaling": "sweeps.experiments.latching.views.scaling:view",
     "tune": "sweeps.experiments.latching.views.tune:view",
+    "classify": "sweeps.experiments.classify.view:view",
     "identify": "sweeps.experiments.identify.views.fit:view",
     "remedies": "sweeps.experiments.identify.views.remedies:view",
     "surface": "sweeps.experiments.surface.views.surface:view",

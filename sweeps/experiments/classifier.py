@@ -1,127 +1,82 @@
-"""A trained SMRNN with all that it needs to label new sequences."""
+"""Trained networks, ready to label new sequences."""
 
-import io
-import json
-from dataclasses import dataclass, field, fields, replace
+import sys
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
+import pandas as pd
 
-from rnn_kernels import smrnn
-from sweeps.experiments.training import Weights, decide
-from sweeps.protocol import Data, StoredTrial
-from sweeps.values import digest
+import sweeps
+from sweeps import catalog
+from sweeps.errors import suggestion
+from sweeps.experiments import reading
+from sweeps.experiments.classify import sequences
+from sweeps.experiments.classify.examples import GAP_RULE
+from sweeps.experiments.classify.sequences import Layout
+from sweeps.experiments.training.choosing import best_networks
+from sweeps.experiments.training.model import Model
+from sweeps.results.loading import Run
 
-if TYPE_CHECKING:
-    import pandas as pd
+MOST_NETWORKS = 20  # more would add time, and hardly any accuracy
 
 
 @dataclass(frozen=True)
 class Classifier:
-    """Kept as two files: the arrays in weights.npz, and the other fields in network.json."""
+    """One or more networks that were trained on the same data. It averages their scores."""
 
-    weights: Weights = field(repr=False)
-    segment: int
-    classes: list[str]
-    alphabet: list[str] = field(default_factory=list)  # for symbols
-    mean: list[float] = field(default_factory=list)  # for frames: of each training channel
-    deviation: list[float] = field(default_factory=list)
-    layout: dict[str, Any] = field(default_factory=dict)  # the training table's columns
+    models: list[Model]
 
     @classmethod
     def load(cls, results: str | Path, trial: str | None = None) -> Self:
-        """A trial of `classify` or `latching`; by default the best, judged without the test set.
+        """One trial's network, or by default those of the best setting.
 
-        That is a search's winner, or else the best network of the setting that validates best.
-        A trial whose weights were not kept is trained again.
+        That setting is a search's winner, or the one of a grid that validates best. A task draws
+        new data for each repeat, so there it is the best single network. A trial whose weights
+        were not kept is trained again.
         """
-        import sweeps
+        run = Run(results)
+        if catalog.PREDICTORS.get(run.manifest.experiment) != f"{__name__}:predict":
+            raise ValueError(f"{results} holds {run.manifest.experiment}, not a classifier")
+        if trial is None:
+            count = MOST_NETWORKS if run.manifest.experiment == "classify" else 1
+            trials = best_networks(run).head(count)
+            if trials.empty:
+                raise ValueError(f"{results} holds no trained classifier yet")
+        chosen = trials["trial"] if trial is None else [trial]
+        return cls([Model.of(sweeps.stored(results, each)) for each in chosen])
 
-        return cls.of(sweeps.stored(results, trial or _best_trial(results)))
+    def predict(self, data: Any, **options: Any) -> pd.DataFrame:
+        """A row for each sequence: its `label` and `score_<class>`, or a numeric `prediction`.
 
-    @classmethod
-    def of(cls, stored: StoredTrial) -> Self:
-        if stored.experiment not in ("classify", "latching"):
-            raise ValueError(f"trial {stored.trial} is of {stored.experiment}, not a classifier")
-        with np.load(io.BytesIO(stored.file("weights.npz")), allow_pickle=False) as arrays:
-            return cls(dict(arrays), **json.loads(stored.file("network.json")))
+        data: a path, a DataFrame, or a list or array of sequences.
+        options: `sequence`, `label`, `record`, `separator`, `decimal`, `header`, `encoding` and
+            `sheet`, where a table differs from the training table.
 
-    def files(self) -> dict[str, bytes]:
-        arrays = io.BytesIO()
-        np.savez(arrays, allow_pickle=False, **self.weights)
-        about = {entry.name: getattr(self, entry.name) for entry in fields(self)[1:]}
-        return {"weights.npz": arrays.getvalue(), "network.json": json.dumps(about).encode()}
-
-    def predict(self, data: Any, **columns: Any) -> "pd.DataFrame":
-        """A row for each sequence: its `label`, and the network's `score_<class>` for each class.
-
-        `data` is a path, a DataFrame, or a list or array of sequences. A table is read as the
-        training table was, unless `sequence`, `label` or `record` is given. The index is the row
-        where the sequence starts.
+        The index is the row where the sequence starts.
         """
-        import pandas as pd
-
-        from sweeps.experiments.classify import sequences
-
-        if isinstance(data, str | Path):
-            content = Path(data).expanduser().read_bytes()
-            data = Data(digest(content), str(data), content)
-        else:
-            data = Data("", "the data", data)
-        layout = sequences.Layout(**self.layout | columns)
-        examples = sequences.read(data, layout, labelled=False)
-        values = self.scale(examples.recoded(self.alphabet, len(self.mean)))
-        packed = smrnn.Sequences.pack(values, examples.lengths, segment=self.segment)
-        outputs = smrnn.predict(self.weights, packed)
-        if np.isnan(outputs).any():
+        first, known = self.models[0], [field.name for field in fields(Layout)]
+        if unknown := sorted(options.keys() - known):
+            raise ValueError(
+                f"a classifier has no option {unknown[0]!r}; {suggestion(unknown[0], known)}"
+            )
+        layout = replace(Layout(**first.layout), **options)
+        examples = sequences.read(reading.as_data(data, "the data"), layout, False)
+        if examples.filled:
+            print(f"Filled {examples.filled:,} missing values {GAP_RULE}.", file=sys.stderr)
+        values = examples.recoded(first.alphabet, len(first.mean))
+        each = [model.scores(model.pack(values, examples.lengths)) for model in self.models]
+        scores, rows = np.mean(each, axis=0), examples.table.cells.index.rename("row")
+        if np.isnan(scores).any():
             raise ValueError("the network's outputs are not numbers: its training diverged")
-        scores = outputs if outputs.shape[1] > 1 else np.hstack([1 - outputs, outputs])
-        frame = pd.DataFrame(
-            scores,
-            examples.table.cells.index.rename("row"),
-            [f"score_{name}" for name in self.classes],
-        )
-        frame.insert(0, "label", np.array(self.classes)[decide(outputs)])
+        if not first.classes:
+            return pd.DataFrame({"prediction": scores}, rows)
+        frame = pd.DataFrame(scores, rows, [f"score_{name}" for name in first.classes])
+        frame.insert(0, "label", np.array(first.classes)[scores.argmax(axis=1)])
         return frame
 
-    def scaled_to(self, values: NDArray[Any]) -> Self:
-        """With the scaling that gives each channel of these frames mean 0 and deviation 1."""
-        if self.alphabet:
-            return self
-        deviation = np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), 1)
-        return replace(self, mean=values.mean(axis=0).tolist(), deviation=deviation.tolist())
 
-    def scale(self, values: NDArray[Any]) -> NDArray[Any]:
-        return values if self.alphabet else (values - self.mean) / self.deviation
-
-
-def predict(folder: str | Path, data: Any, trial: str | None, **columns: Any) -> "pd.DataFrame":
-    return Classifier.load(folder, trial).predict(data, **columns).reset_index()
-
-
-def _best_trial(results: str | Path) -> str:
-    import sweeps
-    from sweeps.results.loading import Run
-
-    run = Run(results)
-    if run.spec.get("search"):
-        winners = sweeps.best(results)
-        if winners.empty:
-            raise ValueError(
-                f"the search in {results} has no winner yet; finish it, or name a trial"
-            )
-        chosen = winners.trial
-        trials = run.trials[run.trials.trial.isin(chosen)]
-        if len(trials) == 1:
-            return str(chosen.iloc[0])
-    else:
-        trials = run.trials
-    if "validation_accuracy" not in trials or not (trials.status == "ok").any():
-        raise ValueError(f"{results} holds no trained classifier")
-    trials = trials.assign(score=trials.validation_accuracy.astype(float).fillna(0), setting=0)
-    settings = trials.groupby(["setting", *run.varying], dropna=False).score.transform("mean")
-    ranked = trials.assign(setting=settings)[trials.status == "ok"]
-    order = {"setting": False, "score": False, "train_mse": True, "trial": True}
-    return str(ranked.sort_values(list(order), ascending=list(order.values())).trial.iloc[0])
+def predict(folder: str | Path, data: Any, trial: str | None, **options: Any) -> pd.DataFrame:
+    """What `sweeps.predict` calls."""
+    return Classifier.load(folder, trial).predict(data, **options).reset_index()

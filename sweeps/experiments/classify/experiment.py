@@ -1,72 +1,65 @@
-"""Classify a user's sequences, of symbols or of real-valued frames, with an SMRNN."""
+"""Classify a user's sequences, of symbols or of frames, or predict a number for each."""
 
-import unicodedata
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import lru_cache
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import numpy as np
-import pandas as pd
-from numpy.typing import NDArray
 from pydantic import Field
 
-from rnn_kernels import smrnn
-from sweeps.experiments.classifier import Classifier
 from sweeps.experiments.classify import sequences
-from sweeps.experiments.classify.sequences import Examples, Integers, Layout
+from sweeps.experiments.classify.augmentation import augmented
+from sweeps.experiments.classify.corpus import Corpus, Mask, read_corpus
+from sweeps.experiments.classify.sequences import Layout
 from sweeps.experiments.landscape import Landscape
-from sweeps.experiments.reading import Column
-from sweeps.experiments.training import (
+from sweeps.experiments.scaling import Scaling
+from sweeps.experiments.training import scores
+from sweeps.experiments.training.landscape import landscape_of
+from sweeps.experiments.training.loop import Trained, train
+from sweeps.experiments.training.model import Model, Part
+from sweeps.experiments.training.parameters import (
     DATA,
-    ORDER,
     Count,
     NonNegative,
-    Part,
+    Parameters,
     Seed,
-    Trainer,
-    Weights,
-    landscape_of,
-    takes,
+    default_cell,
+    minibatch_recipe,
+    trains,
 )
-from sweeps.protocol import Data, Result, StoredTrial, experiment
+from sweeps.protocol import Data, Result, StoredTrial
 
 Share = Annotated[float, Field(ge=0, le=0.9)]
-Mask = NDArray[np.bool_]
 
+OBJECTIVES = (
+    *("validation_accuracy", "validation_macro_f1", "validation_mse", "validation_rmse"),
+    *("train_mse", "epochs", "success", "seconds"),
+)
+MAX_INPUTS = 10**9  # numbers in the one-hot form of stacked symbols
 
-class Corpus(NamedTuple):
-    """The sequences of `data`, and after them those of `test_data`."""
-
-    values: NDArray[Any]
-    lengths: Integers
-    labels: Integers
-    twins: Integers  # equal for identical sequences
-    classes: list[str]
-    alphabet: list[str]
-    from_data: Mask
-
-    @property
-    def inputs(self) -> int:
-        return len(self.alphabet) or self.values.shape[1]
-
-    def steps(self, chosen: Mask) -> NDArray[Any]:
-        return self.values[chosen.repeat(self.lengths)]
+# The recipe for a cell that is given no settings. docs/classify.md says how well it does.
+STEPS = 16  # in a typical series, once its frames are stacked
+UPDATES = 600
+FEWEST_EPOCHS = 20
+FEW_SEQUENCES = 1000  # below this, the validation part is too much to leave out of training
 
 
 @dataclass(frozen=True, kw_only=True)
-class Classify(Trainer):
+class Classify(Parameters, Layout):
+    """The parameters of `classify`."""
+
     data: Data
     test_data: Data | None = None
-    sequence: Column | list[Column] | None = "sequence"  # None: all the other columns
-    label: Column = "label"
-    record: Column | None = None  # names the sequence, in a table with a row for each step
-    symbols: bool = False  # numbers are the names of symbols
+    regression: bool = False  # the label is a number to predict, not a class
     test_share: Share = 0.2  # of `data`, when there is no `test_data`
     validation_share: Share = 0.2  # of what is left
-    data_seed: Seed = 0  # draws the test part
-    weight_decay: NonNegative = 0.0
+    fold: Annotated[int, Field(ge=0)] | None = None  # validate on this fold, in place of a share
+    folds: Annotated[Count, Field(ge=2)] = 5
+    data_seed: Seed = 0  # draws the test part and the folds
+    refit: bool = False  # once validated, train again with the validation part included
     noise: NonNegative = 0.0  # added to training frames afresh in each epoch, in deviations
+    shift: Annotated[int, Field(ge=0, le=10**7)] = 0  # the most that an epoch moves a sequence
     # The paper's network is too small for real data.
     hidden: Count = 32
     segment: Count = 5
@@ -74,13 +67,60 @@ class Classify(Trainer):
     max_epochs: Count = 100
     stop_mse: NonNegative = 0.001
 
-    @property
-    def layout(self) -> Layout:
-        sequence = tuple(self.sequence) if isinstance(self.sequence, list) else self.sequence
-        return Layout(sequence, self.label, self.record, self.symbols)
+    @classmethod
+    def recipe(cls, named: Mapping[str, Any]) -> dict[str, Any]:
+        task = cls(**named)
+        recipe: dict[str, Any] = {"cell": default_cell(named, "lstm")}
+        if sequences.read(task.data, task.layout).numeric_labels:
+            recipe["regression"] = True
+        if recipe["cell"] == "smrnn":
+            return recipe
+        recipe |= minibatch_recipe({**named, **recipe}) | {"readout": "mean", "stop_mse": 0}
+        task = cls(**{**recipe, **named})
+        corpus = task.corpus()
+        if task.regression:
+            recipe["loss"] = "squared"
+        if not corpus.alphabet:
+            typical = float(np.median(corpus.lengths[corpus.from_data]))
+            stack = named.get("stack", max(round(typical / STEPS), 1))
+            recipe |= {"stack": stack, "shift": stack // 2, "noise": 0.05}
+        count = int(np.count_nonzero(~task.split(0)[2]))
+        batches = math.ceil(count / task.batch_size)
+        recipe["max_epochs"] = max(math.ceil(UPDATES / batches), FEWEST_EPOCHS)
+        recipe["refit"] = count < FEW_SEQUENCES and task.fold is None
+        if not task.split(0)[1].any():  # classes of two sequences
+            recipe["validation_share"] = 0.5
+        return recipe
+
+    def check(self) -> None:
+        corpus, name = self.corpus(), self.data.name
+        if corpus.alphabet and (self.noise or self.shift):
+            raise ValueError(f"noise and shift are for numbers, and {name} holds symbols")
+        if self.stack > 1 and len(corpus.values) * len(corpus.alphabet) > MAX_INPUTS:
+            raise ValueError(f"{name} has too many different symbols to stack; set stack: 1")
+        if self.regression and self.loss == "cross_entropy":
+            raise ValueError("regression predicts numbers, and cross_entropy is for classes")
+        if self.fold is not None and self.fold >= self.folds:
+            raise ValueError(
+                f"fold = {self.fold}, but {self.folds} folds count from 0; set `folds`"
+            )
+        training, validation, test = self.split(0)
+        held = (
+            f"{name} has {corpus.from_data.sum()} sequences in {len(corpus.classes) or 1} classes"
+        )
+        if self.fold is not None and not (validation.any() and training.any()):
+            raise ValueError(f"folds = {self.folds} is too many: {held}")
+        for share, part in (("test_share", test), ("validation_share", validation)):
+            if getattr(self, share) and not part.any():
+                raise ValueError(
+                    f"{share} = {getattr(self, share)} holds out nothing: {held}. "
+                    "Check `label`, or raise the share, or set it to 0"
+                )
+        model = self.scaled_to(corpus.part(np.arange(len(training)) == 0))  # any scaling will do
+        self.check_network(model, int(corpus.lengths.max()), int(training.sum()))
 
     def corpus(self) -> Corpus:
-        return read_corpus(self.data, self.test_data, self.layout)
+        return read_corpus(self.data, self.test_data, self.layout, self.regression)
 
     def split(self, seed: int) -> tuple[Mask, Mask, Mask]:
         """Training, validation and test sequences.
@@ -91,134 +131,90 @@ class Classify(Trainer):
         corpus = self.corpus()
         test = ~corpus.from_data
         if self.test_data is None:
-            test = hold_out(corpus, corpus.from_data, self.test_share, [self.data_seed, DATA, 1])
-        validation = hold_out(corpus, ~test, self.validation_share, [seed, DATA])
+            test = corpus.hold_out(corpus.from_data, self.test_share, [self.data_seed, DATA, 1])
+        if self.fold is None:
+            validation = corpus.hold_out(~test, self.validation_share, [seed, DATA])
+        else:
+            validation = corpus.fold(~test, self.fold, self.folds, [self.data_seed, DATA, 2])
         return ~test & ~validation, validation, test
 
-    def learn(self, weights: Weights, part: Part, seed: int) -> smrnn.Training:
-        if not self.noise:
-            return self.train(weights, part, seed, weight_decay=self.weight_decay)
-        rng, clean, curve = np.random.default_rng([seed, ORDER]), part.sequences, []
-        for _ in range(self.max_epochs):
-            values = clean.values + self.noise * rng.standard_normal(clean.values.shape, np.float32)
-            noisy = part._replace(sequences=replace(clean, values=values))
-            order = int(rng.integers(2**31))
-            epoch = self.train(weights, noisy, order, weight_decay=self.weight_decay, max_epochs=1)
-            weights = epoch.weights
-            curve.append(epoch.mse)
-            if epoch.status != "exhausted":
-                break
-        return epoch._replace(curve=np.array(curve))
+    def scaled_to(self, part: Part) -> Model:
+        """An untrained model that standardises frames and numeric targets as this part has them."""
+        corpus, coding = self.corpus(), {"layout": vars(self.layout)}
+        model = self.untrained(corpus.classes, alphabet=corpus.alphabet, **coding)
+        if not corpus.alphabet:
+            frames = Scaling.fit(part.values)
+            model = replace(model, mean=frames.mean.tolist(), deviation=frames.deviation.tolist())
+        if self.regression:
+            (mean,), (deviation,) = Scaling.fit(part.labels[:, None])
+            model = replace(model, target_mean=mean, target_deviation=deviation)
+        return model
+
+    def initial(self, part: Part, seed: int) -> Model:
+        model = self.scaled_to(part)
+        return replace(model, weights=self.first_weights(model, int(part.lengths.max()), seed))
+
+    def fit(self, part: Part, seed: int, validation: Part | None = None) -> Trained:
+        """Train a new network. Only with a validation part, be it empty, are its epochs logged."""
+        model = self.initial(part, seed)
+        stage = augmented(model, part, self.noise, self.shift, seed)
+        watched = validation and scores.HeldOut("validation", validation, model, self.measures)
+        targets = model.targets(part.labels)
+        return train(self, model, [stage], targets, seed, logged=bool(watched), validation=watched)
+
+    @property
+    def measures(self) -> scores.Measures:
+        if self.regression:
+            return {"rmse": scores.rmse}
+        return {"accuracy": scores.accuracy, "macro_f1": scores.macro_f1, "mse": scores.mse}
+
+    def run(self, seed: int, keep: frozenset[str]) -> Result:
+        corpus, masks = self.corpus(), self.split(seed)
+        training, validation, test = map(corpus.part, masks)
+        trained = final = self.fit(training, seed, validation)
+        if self.refit and len(validation.labels) and trained.usable:
+            training = corpus.part(~masks[2])
+            final = self.fit(training, seed)
+
+        metrics: dict[str, Any] = {}
+        confusion = []
+        for name, part, by in (("validation", validation, trained), ("test", test, final)):
+            held_out = scores.HeldOut(name, part, by.model, self.measures)
+            metrics |= held_out.metrics(by.usable)
+            confusion += held_out.confusion(by.usable)
+        metrics |= _baseline(corpus, training, test if len(test.labels) else validation)
+        if overlap := corpus.overlap():
+            metrics["test_overlap"] = overlap
+        if corpus.filled:
+            metrics["gaps_filled"] = corpus.filled
+
+        status = trained.status if final.usable else final.status
+        reported = trained._replace(model=final.model, status=status)
+        result = reported.result(self.max_epochs, metrics, keep)
+        if confusion:
+            result.tables = {**result.tables, "confusion": confusion}
+        return result
 
 
-@lru_cache(maxsize=2)
-def read_corpus(data: Data, test_data: Data | None, layout: Layout) -> Corpus:
-    examples = sequences.read(data, layout)
-    labels, found = pd.factorize(examples.table.texts(0), sort=True)
-    classes, alphabet = list(found), list(examples.alphabet)
-    _check_labels(examples, labels, classes, layout)
-    values, lengths, count = examples.values, examples.lengths, len(labels)
-    if test_data is not None:
-        test = sequences.read(test_data, layout)
-        known = found.get_indexer(test.table.texts(0))
-        test.table.refuse(
-            test.table.texts(0), known < 0, "the class {} is not in the training data"
-        )
-        values = np.concatenate([values, test.recoded(alphabet, values[0].size)])
-        lengths, labels = np.concatenate([lengths, test.lengths]), np.concatenate([labels, known])
-    # Adding 0 gives 0.0 and -0.0 the same bytes.
-    contents = [piece.tobytes() for piece in np.split(values + 0, np.cumsum(lengths)[:-1])]
-    twins = pd.factorize(np.array(contents, object))[0]
-    return Corpus(values, lengths, labels, twins, classes, alphabet, np.arange(len(labels)) < count)
+def _baseline(corpus: Corpus, training: Part, scored: Part) -> dict[str, float]:
+    """The score of always answering the commonest training class, or the mean training target."""
+    if not len(scored.labels):
+        return {}
+    if not corpus.classes:
+        constant = np.full(len(scored.labels), training.labels.mean())
+        return {"baseline_rmse": scores.rmse(constant, scored.labels)}
+    counts = np.bincount(training.labels)
+    commonest = np.flatnonzero(counts == counts.max())
+    return {"baseline_accuracy": max(float(np.mean(scored.labels == c)) for c in commonest)}
 
 
-def _check_labels(examples: Examples, labels: Integers, classes: list[str], layout: Layout) -> None:
-    source = examples.table.source
-    if len(classes) < 2:
-        raise ValueError(f"{source}: every label is {classes[0]!r}; two classes are needed")
-    headless = examples.table.separator and not isinstance(examples.table.cells.columns[0], str)
-    counts = np.bincount(labels)
-    if headless and counts[labels[0]] == 1:
-        raise examples.fault(
-            0,
-            f"no other row has the label {classes[labels[0]]!r}. If this row is a header, "
-            "give the columns by name; if not, move it further down",
-        )
-    plain = [unicodedata.normalize("NFKC", name).casefold().strip(". ") for name in classes]
-    common = {plain[at]: classes[at] for at in np.flatnonzero(counts > 1)}
-    for at in np.flatnonzero(counts == 1):
-        if plain[at] in common:
-            problem = f"no other row has the label {classes[at]!r}; write {common[plain[at]]!r}"
-            raise examples.fault(int(np.argmax(labels == at)), problem)
-    if examples.lengths.max() == 1:
-        raise ValueError(
-            f"{source}: every sequence has one step. If a row is a step, "
-            "set `record` to the column that tells the sequences apart"
-        )
-
-
-def hold_out(corpus: Corpus, among: Mask, share: float, seed: list[int]) -> Mask:
-    """That share of each class, with identical sequences together, and some left to train on."""
-    twins = corpus.twins
-    sizes = np.bincount(twins[among], minlength=twins.max() + 1)
-    labels = np.full(len(sizes), -1)
-    labels[twins[among]] = corpus.labels[among]
-    order = np.random.default_rng(seed).permutation(len(sizes))
-    held = np.zeros(len(sizes), bool)
-    for label in range(len(corpus.classes)):
-        groups = order[labels[order] == label]
-        middles = np.cumsum(sizes[groups]) - sizes[groups] / 2
-        held[groups[:-1][middles[:-1] <= share * sizes[groups].sum()]] = True
-    return among & held[twins]
-
-
-def check(arguments: Mapping[str, Any]) -> None:
-    task = Classify.of(arguments)
-    corpus = task.corpus()
-    task.check_network(corpus.inputs, len(corpus.classes))
-    if task.noise and corpus.alphabet:
-        raise ValueError(f"noise is added to numbers, and {task.data.name} holds symbols")
-    _, validation, test = task.split(0)
-    for name, part in (("validation_share", validation), ("test_share", test)):
-        if arguments[name] and not part.any():
-            raise ValueError(
-                f"{name} = {arguments[name]} holds out nothing: {task.data.name} has "
-                f"{corpus.from_data.sum()} sequences in {len(corpus.classes)} classes. "
-                "Check `label`, or raise the share, or set it to 0"
-            )
-
-
-@experiment(
-    revision=1,
-    keeps=("weights", "curves"),
-    check=check,
-    preload=("numba",),
-    objectives=("validation_accuracy", "train_mse", "epochs", "success", "seconds"),
-)
-@takes(Classify)
+@trains(Classify, revision=2, objectives=OBJECTIVES, views=("classify",))
 def classify(*, seed: int = 0, keep: frozenset[str] = frozenset(), **parameters: Any) -> Result:
     """Train one network, and score it on the parts held out."""
-    task = Classify(**parameters)
-    corpus, (train, _, test) = task.corpus(), task.split(seed)
-    weights = task.first_weights(corpus.inputs, len(corpus.classes), seed)
-    network = Classifier(
-        weights, task.segment, corpus.classes, corpus.alphabet, layout=task.layout._asdict()
-    )
-    network = network.scaled_to(corpus.steps(train))
-
-    def part(chosen: Mask) -> Part:
-        values, lengths = network.scale(corpus.steps(chosen)), corpus.lengths[chosen]
-        packed = smrnn.Sequences.pack(values, lengths, segment=task.segment)
-        return Part(packed, corpus.labels[chosen])
-
-    training = task.learn(weights, part(train), seed)
-    held_out = None if train.all() else part(~train)
-    files = replace(network, weights=training.weights).files
-    return task.result(training, held_out, test[~train], keep, files)
+    return Classify.of(parameters).run(seed, keep)
 
 
 def landscape(stored: StoredTrial) -> Landscape:
-    task, network = Classify.of(stored.arguments), Classifier.of(stored)
-    corpus, (train, _, _) = task.corpus(), task.split(stored.arguments["seed"])
-    inputs = np.split(network.scale(corpus.steps(train)), np.cumsum(corpus.lengths[train])[:-1])
-    return landscape_of(network.weights, inputs, corpus.labels[train], task.segment)
+    task = Classify.of(stored.arguments)
+    training, _, test = task.split(stored.arguments["seed"])
+    return landscape_of(Model.of(stored), task.corpus().part(~test if task.refit else training))

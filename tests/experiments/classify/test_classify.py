@@ -8,7 +8,8 @@ import pytest
 import sweeps
 from sweeps import Data, StoredTrial
 from sweeps.experiments.classifier import Classifier
-from sweeps.experiments.classify.experiment import Classify, check, classify, landscape
+from sweeps.experiments.classify.experiment import Classify, classify, landscape
+from sweeps.experiments.training.model import Model
 from sweeps.planning.spec import PACKAGED
 from sweeps.specs import dialects
 
@@ -32,7 +33,7 @@ def waves(seed, count=90):
 
 def stored(seed=0, **parameters):
     result = classify(seed=seed, keep={"weights", "curves"}, **parameters)
-    arguments = vars(Classify(**parameters)) | {"seed": seed}
+    arguments = vars(Classify.of(parameters)) | {"seed": seed}
     return result, StoredTrial("t", "1", "classify", arguments, result.files, None)
 
 
@@ -61,22 +62,22 @@ def test_splits_are_stratified_and_keep_identical_sequences_together():
 
 def test_frames_are_scaled_by_the_training_part_and_the_test_set_changes_nothing():
     data, test = waves(0), waves(1)
-    result, trial = stored(data=data, test_data=test, noise=0.1)
+    result, trial = stored(data=data, test_data=test, noise=0.1, refit=False)
     train = Classify(data=data, test_data=test).split(0)[0][:90]
     steps = np.concatenate([f for f, used in zip(data.content[0], train, strict=True) if used])
     about = json.loads(result.files["network.json"])
     assert about["mean"] == pytest.approx(steps.mean(axis=0))
     assert about["deviation"] == pytest.approx([steps[:, 0].std(), 1])
 
-    labelled = Classifier.of(trial).predict(test.content[0])
+    labelled = Classifier([Model.of(trial)]).predict(test.content[0])
     assert result.metrics["test_accuracy"] == np.mean(labelled.label == test.content[1]) > 0.9
-    other, _ = stored(data=data, test_data=waves(2), noise=0.1)
+    other, _ = stored(data=data, test_data=waves(2), noise=0.1, refit=False)
     assert np.array_equal(*(r.tables["curves"]["train_mse"] for r in (result, other)))
     assert classify(data=data, test_data=test).metrics["train_mse"] != result.metrics["train_mse"]
 
 
 def test_new_data_must_be_like_the_training_data(tmp_path):
-    network = Classifier.of(stored(data=text(WORDS), max_epochs=1)[1])
+    network = Classifier([Model.of(stored(data=text(WORDS), max_epochs=1)[1])])
     (tmp_path / "new.csv").write_text("Sequence\nabc\n\nabxd\n")
     with pytest.raises(ValueError, match="new.csv, row 4: the symbol 'x' is not in the training"):
         network.predict(tmp_path / "new.csv")
@@ -101,13 +102,13 @@ def test_new_data_must_be_like_the_training_data(tmp_path):
 )
 def test_refusals(parameters, message):
     with pytest.raises(ValueError, match=message):
-        check(vars(Classify(**{"data": text(WORDS)} | parameters)))
+        Classify.of({"data": text(WORDS)} | parameters).check()
 
 
 def test_the_landscape_is_the_training_error():
     data = waves(0)
-    _, trial = stored(data=data, max_epochs=2, dtype="float64")
-    scores = Classifier.of(trial).predict(data.content[0]).drop(columns="label")
+    _, trial = stored(data=data, max_epochs=2, dtype="float64", refit=False)
+    scores = Classifier([Model.of(trial)]).predict(data.content[0]).drop(columns="label")
     errors = scores - pd.get_dummies(data.content[1], prefix="score")
     weights, _, sse, _ = landscape(trial)
     expected = np.sum(errors.to_numpy(float)[Classify(data=data).split(0)[0]] ** 2)
@@ -146,5 +147,5 @@ def test_the_best_of_a_grid_over_arrays_is_trained_again_if_not_kept(shared_ray,
 )
 def test_public_files_read_as_they_are(name, columns, shape):
     c = Classify(data=Data(name, name, (SHARED / name).read_bytes()), **columns).corpus()
-    counts = len(c.labels), len(set(c.twins)), len(c.classes), c.inputs
+    counts = len(c.labels), len(set(c.twins)), len(c.classes), len(c.alphabet) or c.values.shape[1]
     assert (*counts, c.lengths.min(), c.lengths.max()) == shape

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from sweeps import StoredTrial
-from sweeps.experiments.latching.experiment import Latching, check, draw_sets, landscape, latching
+from sweeps.experiments.latching import sets
+from sweeps.experiments.latching.experiment import Latching, latching
 
 FAST = {"learning_rate": 0.6, "momentum": 0.5}
 REACH = {"growth": 3, "clip": 0.3, "self_excitation": 6, "init_scale": 0.5, "set_size": 200}
@@ -32,18 +33,17 @@ def output(weights, symbols, segment):
 
 @pytest.mark.parametrize("key_length", [1, 50])
 def test_a_sequence_is_positive_exactly_when_it_starts_with_the_key(key_length):
-    sets, labels = draw_sets(3, 60, 200, key_length)
-    key = sets[0, 0, :key_length]
+    inputs, labels = map(np.concatenate, zip(*sets(3, 60, 200, key_length), strict=True))
     assert labels.mean() == 0.5
-    assert ((sets[:, :, :key_length] == key).all(axis=2) == labels).all()
-    assert len(np.unique(sets.reshape(-1, 60), axis=0)) == 600
-    assert set(sets.ravel()) == set(range(26))
+    assert ((inputs[:, :key_length] == inputs[0, :key_length]).all(axis=1) == labels).all()
+    assert len(np.unique(inputs, axis=0)) == 600
+    assert set(inputs.ravel()) == set(range(26))
 
 
 def test_data_seed_gives_every_repeat_the_same_sets():
     shared, fresh = Latching(data_seed=0), Latching()
-    assert np.array_equal(shared.sets(1)[0], shared.sets(2)[0])
-    assert not np.array_equal(fresh.sets(1)[0], fresh.sets(2)[0])
+    assert np.array_equal(shared.sets(1).train.inputs, shared.sets(2).train.inputs)
+    assert not np.array_equal(fresh.sets(1).train.inputs, fresh.sets(2).train.inputs)
     assert latching(seed=1, data_seed=0) != latching(seed=2, data_seed=0)
 
 
@@ -51,9 +51,12 @@ def test_the_metrics_are_those_of_the_kept_network():
     result = latching(seed=5, keep={"weights", "curves"}, length=64, stop_mse=0.15, **FAST)
     metrics, curve = result.metrics, result.tables["curves"]["train_mse"]
     assert metrics["success"] and metrics["epochs"] == len(curve)
-    assert curve[-1] == metrics["train_mse"] < 0.15 <= curve[:-1].min()
-    sets, labels = Latching(length=64).sets(5)
-    for name, symbols in zip(["validation_accuracy", "test_accuracy"], sets[1:], strict=True):
+    assert curve[-1] == metrics["train_mse"] < 0.15 <= min(curve[:-1])
+    _, validation, test = sets(5, length=64)
+    for name, (symbols, labels) in {
+        "validation_accuracy": validation,
+        "test_accuracy": test,
+    }.items():
         outputs = np.array([output(weights_of(result), row, 15) for row in symbols])
         assert metrics[name] == np.mean((outputs > 0.5) == labels)
     plain = latching(seed=5, length=64, stop_mse=0.15, **FAST)
@@ -121,16 +124,16 @@ def test_the_recipe_latches_where_the_papers_training_does_not():
 )
 def test_refusals(parameters, message):
     with pytest.raises(ValueError, match=message):
-        check(vars(Latching(**parameters)))
+        Latching.of(parameters).check()
 
 
 def test_the_landscape_is_the_training_error_and_its_gradient():
     task = Latching(algorithm="ebptt-2012", hidden=8, set_size=6, max_epochs=2)
     result = latching(seed=4, keep={"weights", "curves"}, **vars(task))
     stored = StoredTrial("t", "1", "latching", vars(task) | {"seed": 4}, result.files, None)
-    weights, names, sse, gradient = landscape(stored)
-    kept, (sets, labels) = weights_of(result), task.sets(4)
-    errors = [output(kept, row, 15) - label for row, label in zip(sets[0], labels, strict=True)]
+    weights, names, sse, gradient = Latching.landscape(stored)
+    kept, train = weights_of(result), task.sets(4).train
+    errors = [output(kept, row, 15) - label for row, label in zip(*train, strict=True)]
     assert sse(weights[None])[0] == pytest.approx(np.sum(np.square(errors)), rel=1e-10)
     assert weights[names.index("xu[2,25]")] == kept["xu"][2, 25]
     step = 1e-6 * np.random.default_rng(0).standard_normal(len(weights))

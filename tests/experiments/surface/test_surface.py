@@ -248,9 +248,9 @@ def test_around_a_trial_whose_weights_were_not_kept(shared_ray, tmp_path):
     run(tmp_path / "line", around=around, w1=axis(-4, 4, 81), w2=0)
     levels = sweeps.load(tmp_path / "line", "cells").log10_sse
 
-    from sweeps.experiments.latching.experiment import landscape
+    from sweeps.experiments.latching.experiment import Latching
 
-    land = landscape(sweeps.stored(tmp_path / "t", trained.trial))
+    land = Latching.landscape(sweeps.stored(tmp_path / "t", trained.trial))
     down = -land.gradient(land.weights) / np.linalg.norm(land.gradient(land.weights))
     assert_allclose(10**levels, land.sse(land.weights + np.outer(np.linspace(-4, 4, 81), down)))
     assert levels[41] < levels[39]

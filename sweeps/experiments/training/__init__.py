@@ -1,0 +1,1 @@
+"""What the experiments that train a recurrent cell share: parameters, the model and the loop."""
