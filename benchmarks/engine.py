@@ -14,8 +14,8 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 import sweeps
 from common import Row, print_table
-from sweeps.compute.local import local_ray
-from sweeps.planning.spec import Resources
+from sweeps.compute import limits
+from sweeps.compute.keeping import keeper
 from sweeps.results.loading import Run
 
 
@@ -32,7 +32,7 @@ def optuna_seconds(folder: Path, sampler: optuna.samplers.BaseSampler, count: in
 
 
 def tune_rate(folder: Path, count: int = 150) -> float:
-    with local_ray(Resources(), None, count):
+    with keeper.lend(limits.cores()):
         from ray import tune
 
         logging.disable(logging.WARNING)

@@ -54,9 +54,4 @@ def project(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def shared_ray():
-    """One Ray for a module's `sweeps.run` calls, which saves starting it for each."""
-    from sweeps.compute.local import local_ray
-    from sweeps.planning.spec import Resources
-
-    with local_ray(Resources(), workers=2, tasks=2):
-        yield
+    """Does nothing: `sweeps.run` keeps its Ray for the next call."""

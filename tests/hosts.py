@@ -37,7 +37,7 @@ def until(condition, seconds=180):
     end = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < end, "timed out"
-        time.sleep(0.5)
+        time.sleep(0.2)
     return result
 
 

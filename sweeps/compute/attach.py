@@ -5,48 +5,51 @@ import os
 import socket
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
+from contextlib import chdir, contextmanager
 from unittest.mock import patch
 from urllib.parse import urlsplit
 
 import ray
 from ray.exceptions import AuthenticationError
 
-from sweeps.code.build import build
-from sweeps.compute import bundle, local
-from sweeps.errors import SpecError, SweepError
-from sweeps.planning.plan import Plan
+from sweeps.compute.bundle import Bundle
+from sweeps.compute.local import unobtrusive
+from sweeps.errors import SpecError
+from sweeps.planning.spec import Spec
 
 TOKEN_ADVICE = (
-    "the cluster refused the token. Copy the head's ~/.ray/auth_token to the same place here, "
-    "or set RAY_AUTH_TOKEN"
+    "this machine has no token, or the cluster refused it. Copy the head's ~/.ray/auth_token to "
+    "the same place here, or set RAY_AUTH_TOKEN. For a cluster that runs without tokens, set "
+    "RAY_AUTH_MODE=disabled"
 )
 
 
+def libraries(spec: Spec) -> dict[str, object]:
+    """The `runtime_env` without its variables, which travel in the job since Ray would log them."""
+    return {key: value for key, value in spec.runtime_env.items() if key != "env_vars"}
+
+
 @contextmanager
-def joined(plan: Plan, address: str, job: Any) -> Iterator[Any]:
+def attached(address: str, spec: Spec, bundle: Bundle) -> Iterator[None]:
+    """Workers start in a copy of the bundle's root, if it has any files."""
     _probe(address)
-    resources, (root, contents) = plan.spec.resources, bundle.tree(plan)
-    # The spec's own variables travel inside the job instead, since Ray logs these.
-    environment = plan.spec.runtime_env | {"env_vars": local.thread_limits(resources)}
-    with tempfile.TemporaryDirectory() as scratch, local.unobtrusive():
-        if len(contents) > 1:
-            environment["working_dir"] = bundle.write_zip(Path(scratch, "sweep.zip"), contents)
-        try:
-            with patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0"):
-                ray.init(address, runtime_env=environment, logging_level=logging.ERROR)
-        except AuthenticationError:
-            raise SpecError(f"--address {address}: {TOKEN_ADVICE}") from None
-        except (ConnectionError, RuntimeError, ValueError) as error:
-            ray.shutdown()
-            raise SpecError(f"--address {address}: {error}") from None
-    job = job._replace(build=build(), shipped_from=str(root) if len(contents) > 1 else None)
     try:
-        yield job
-    except ray.exceptions.RayError as error:
-        raise SweepError(f"lost the cluster at {address}: {error}") from error
+        with (
+            tempfile.TemporaryDirectory() as scratch,
+            chdir(bundle.workdir),  # for the paths in `runtime_env`
+            patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0"),
+            unobtrusive(),
+        ):
+            environment = libraries(spec)
+            if bundle.files:
+                environment["working_dir"] = bundle.write_zip(scratch)
+            try:
+                ray.init(address, runtime_env=environment, logging_level=logging.ERROR)
+            except AuthenticationError:
+                raise SpecError(f"--address {address}: {TOKEN_ADVICE}") from None
+            except (ConnectionError, RuntimeError, TypeError, ValueError) as error:
+                raise SpecError(f"--address {address}: {error}") from None
+        yield
     finally:
         ray.shutdown()
 

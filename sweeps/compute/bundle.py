@@ -2,8 +2,9 @@
 
 import os
 import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from sweeps.errors import SpecError
 from sweeps.planning.plan import Plan
@@ -11,29 +12,36 @@ from sweeps.planning.plan import Plan
 MAX_BYTES = 100 * 10**6  # what Ray's job server accepts
 
 
-def tree(plan: Plan) -> tuple[Path, dict[str, bytes]]:
-    """The folder that holds all code and named files, and their contents by path within it.
+class Bundle(NamedTuple):
+    """A plan's code and named files, and the folder that holds them all."""
 
-    A file that is named by an absolute path outside the spec's folder is not shipped: it is
-    expected at that path on every node.
-    """
+    root: Path
+    workdir: Path
+    files: dict[Path, bytes]
+
+    def write_zip(self, folder: str) -> str:
+        """Returns its path, for Ray's `working_dir`."""
+        path = Path(folder, "sweep.zip")
+        placeholder = {self.workdir / ".sweep": b""}  # so that the folder exists
+        with zipfile.ZipFile(path, "w") as archive:
+            for file, content in (self.files | placeholder).items():
+                entry = zipfile.ZipInfo(os.path.relpath(file, self.root))
+                entry.external_attr = (0o700 if os.access(file, os.X_OK) else 0o600) << 16
+                archive.writestr(entry, content, zipfile.ZIP_DEFLATED, compresslevel=1)
+        refuse_large(path.stat().st_size, self.files)
+        return str(path)
+
+
+def bundle_of(plan: Plan) -> Bundle:
+    """A file named by an absolute path outside the spec's folder is expected on every node."""
     code = {Path(path): content for path, content in plan.program.sources.files.items()}
     relative = [path for name, path in plan.named_files().items() if not Path(name).is_absolute()]
     named = [Path(os.path.normpath(path)) for path in filter(os.path.isfile, relative)]
-    refuse_large(sum(path.stat().st_size for path in named), named)
+    named.sort(key=os.path.getsize, reverse=True)
+    refuse_large(sum(map(os.path.getsize, named)), named)
     folders = [plan.origin.workdir, *(path.parent for path in [*code, *named])]
     root = Path(os.path.commonpath([os.path.normpath(folder) for folder in folders]))
-    contents = {path: path.read_bytes() for path in named} | code
-    contents[plan.origin.workdir / ".sweep"] = b""  # so that the folder exists
-    return root, {os.path.relpath(path, root): content for path, content in contents.items()}
-
-
-def write_zip(path: Path, contents: Mapping[str, bytes]) -> str:
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        for name, content in contents.items():
-            archive.writestr(name, content)
-    refuse_large(path.stat().st_size, contents)
-    return str(path)
+    return Bundle(root, plan.origin.workdir, {path: path.read_bytes() for path in named} | code)
 
 
 def refuse_large(size: int, names: Iterable[object]) -> None:

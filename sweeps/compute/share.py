@@ -3,12 +3,12 @@
 import json
 import math
 import time
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import ray
 from ray.experimental import internal_kv
 
-from sweeps.compute.local import capacity
+from sweeps.compute.limits import capacity
 from sweeps.errors import SweepError
 from sweeps.planning.spec import Resources
 
@@ -18,6 +18,7 @@ WORTH_A_WORKER = 60  # seconds of work for which it is worth asking the autoscal
 START_SECONDS = 15  # without a worker, before it says so
 PATIENCE = 900  # seconds to wait for a node that a trial fits on
 NAMESPACE = "rnn-sweeps"
+ROUNDING = 1e-6
 
 
 class Demand(NamedTuple):
@@ -35,8 +36,16 @@ class Allowance(NamedTuple):
     waiting: str | None = None  # why it has none
 
 
+class Post(NamedTuple):
+    """What a sweep tells the others. In parts of the cluster, so that unlike resources compare."""
+
+    at: float
+    wants: float
+    has: float
+
+
 class Share:
-    """Each sweep posts what it wants and has in Ray's key-value store, and takes an equal part.
+    """A sweep's equal part of a cluster, agreed through posts in Ray's key-value store.
 
     Actors beyond what fits stay pending, which is how Ray's autoscaler is asked for more; unlike
     a request for resources, they end with their driver.
@@ -45,69 +54,65 @@ class Share:
     def __init__(self, resources: Resources, limit: int | None) -> None:
         self.resources, self.limit = resources, limit or math.inf
         self.key = ray.get_runtime_context().get_job_id()
-        self.looked = -math.inf
-        self.placeable = self.served = time.monotonic()
-        self.size = 0
-        self.waiting: str | None = None
-
-    def __call__(self, pool: Any) -> int:
-        size, pool.waiting = self.allowance(Demand(pool.tasks, pool.workers, pool.task_seconds))
-        return size
+        self.latest, self.looked = Allowance(0), -math.inf
+        self.last_placeable = self.last_served = time.monotonic()
 
     def allowance(self, demand: Demand) -> Allowance:
         if time.monotonic() - self.looked > LOOK_SECONDS:
             self.looked = time.monotonic()
-            self._look(demand)
-        return Allowance(self.size, self.waiting)
+            nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+            fitting = sum(capacity(self.resources, node) for node in nodes)
+            self.latest = Allowance(
+                self._actors(demand, fitting), self._obstacle(demand, nodes, fitting)
+            )
+        return self.latest
 
-    def __enter__(self) -> "Share":
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         internal_kv._internal_kv_del(self.key, namespace=NAMESPACE)
 
-    def _look(self, demand: Demand) -> None:
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        fitting = sum(capacity(self.resources, node) for node in nodes)
-        wanted = int(min(max(demand.tasks, 1), self.limit))
-        # Parts of the cluster, so that sweeps with unlike resources can be compared.
-        whole = max(fitting, 1)
-        post = {
-            "at": time.time(),
-            "wants": wanted / whole if fitting else 0,
-            "has": demand.workers / whole,
-        }
+    def _actors(self, demand: Demand, fitting: int) -> int:
+        one_worker = 1 / max(fitting, 1)
+        wanted = min(max(demand.tasks, 1), self.limit) if fitting else 0
+        post = Post(time.time(), wanted * one_worker, demand.workers * one_worker)
         internal_kv._internal_kv_put(self.key, json.dumps(post), namespace=NAMESPACE)
+
         others = self._others()
-        fair = 1 / (len(others) + 1)
-        dues = [min(other["wants"], fair) for other in others]
-        self.size = max(int(fitting * (1 - sum(dues)) + 1e-6), 1)
-        if all(
-            other["has"] + 1 / whole > due + 1e-6 and (other["has"] or not due)
+        dues = [min(other.wants, 1 / (len(others) + 1)) for other in others]
+        actors = max(int(fitting * (1 - sum(dues)) + ROUNDING), 1)
+        all_served = all(
+            other.has + one_worker > due + ROUNDING and (other.has or not due)
             for other, due in zip(others, dues, strict=True)
-        ):
+        )
+        if all_served:  # or our pending actors would take what they are waiting for
             worthwhile = demand.tasks * demand.task_seconds / WORTH_A_WORKER
-            self.size = max(self.size, int(min(worthwhile, 2 * demand.workers + 8)))
-        self.size = int(min(self.size, self.limit))
-        if demand.workers:
-            self.served = time.monotonic()
-        self.waiting = None if demand.workers else self._obstacle(nodes, fitting)
+            actors = max(actors, int(min(worthwhile, 2 * demand.workers + 8)))
+        return int(min(actors, self.limit))
 
-    def _others(self) -> list[dict[str, float]]:
-        keys = set(internal_kv._internal_kv_list("", namespace=NAMESPACE)) - {self.key.encode()}
-        texts = {key: internal_kv._internal_kv_get(key, namespace=NAMESPACE) for key in keys}
-        posts = {key: json.loads(text) for key, text in texts.items() if text}
-        for key in [key for key, post in posts.items() if time.time() - post["at"] > STALE_SECONDS]:
-            internal_kv._internal_kv_del(key, namespace=NAMESPACE)
-            del posts[key]
-        return list(posts.values())
+    def _others(self) -> list[Post]:
+        posts = []
+        for key in set(internal_kv._internal_kv_list("", namespace=NAMESPACE)) - {
+            self.key.encode()
+        }:
+            text = internal_kv._internal_kv_get(key, namespace=NAMESPACE)
+            post = Post(*json.loads(text)) if text else None
+            if post and time.time() - post.at <= STALE_SECONDS:
+                posts.append(post)
+            else:
+                internal_kv._internal_kv_del(key, namespace=NAMESPACE)
+        return posts
 
-    def _obstacle(self, nodes: list[dict[str, float]], fitting: int) -> str | None:
-        asked = f"resources {self.resources.model_dump(exclude_none=True)}"
+    def _obstacle(self, demand: Demand, nodes: list[dict[str, float]], fitting: int) -> str | None:
+        """Why the sweep has no worker, if that is worth saying."""
+        now = time.monotonic()
         if fitting:
-            self.placeable = time.monotonic()
-            if time.monotonic() - self.served < START_SECONDS:
-                return None
+            self.last_placeable = now
+        if demand.workers:
+            self.last_served = now
+            return None
+        asked = f"resources {self.resources.model_dump(exclude_none=True)}"
+        if fitting and now - self.last_served < START_SECONDS:
+            return None
+        if fitting:
             return (
                 f"waiting for a worker with {asked}: others are using them, or it is slow to start"
             )
@@ -116,6 +121,6 @@ class Share:
             f"no node can hold {asked}: the most on one is {most['CPU']:g} CPUs, "
             f"{most['GPU']:g} GPUs and {most['memory'] / 1e9:.1f} GB"
         )
-        if time.monotonic() - self.placeable > PATIENCE:
+        if now - self.last_placeable > PATIENCE:
             raise SweepError(cause)
         return f"{cause}; waiting up to {PATIENCE // 60} minutes for one to join"
