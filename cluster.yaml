@@ -13,20 +13,15 @@ auth:
 
 # Only the package goes to the hosts, not your results or environment.
 file_mounts:
-  ~/rnn-sweeps/source/pyproject.toml: pyproject.toml
-  ~/rnn-sweeps/source/README.md: README.md
-  ~/rnn-sweeps/source/sweeps: sweeps
-  ~/rnn-sweeps/source/kernels: kernels
+  ~/rnn-sweeps/install.sh: sweeps/cluster/install.sh
+  ~/rnn-sweeps/upload/pyproject.toml: pyproject.toml
+  ~/rnn-sweeps/upload/README.md: README.md
+  ~/rnn-sweeps/upload/sweeps: sweeps
+  ~/rnn-sweeps/upload/kernels: kernels
 rsync_exclude: ["**/__pycache__"]
 
 setup_commands:
-  - test -x ~/rnn-sweeps/venv/bin/pip || python3 -m venv ~/rnn-sweeps/venv
-  - ~/rnn-sweeps/venv/bin/pip install --quiet ~/rnn-sweeps/source
-  # Ray's launcher calls `ray` from a login shell, and jobs call `python`.
-  - >-
-    echo 'export PATH=~/rnn-sweeps/venv/bin:$PATH RAY_USAGE_STATS_ENABLED=0
-    RAY_USAGE_STATS_REPORT_URL=disabled: RAY_UP_enable_autoscaler_v2=0' > ~/rnn-sweeps/activate
-  - grep -qs rnn-sweeps/activate ~/.bashrc || echo '. ~/rnn-sweeps/activate' >> ~/.bashrc
+  - bash ~/rnn-sweeps/install.sh
 
 # The dashboard listens on the head's loopback; `ray dashboard cluster.yaml` tunnels to it.
 head_start_ray_commands:

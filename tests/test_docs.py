@@ -59,4 +59,4 @@ def test_the_cluster_files_pass_rays_schema(monkeypatch):
         prepared = prepare_config(config)
         validate_config(prepared)
         assert "nightly" not in str(prepared["worker_setup_commands"])
-        assert "rnn-sweeps/source" in str(prepared["worker_setup_commands"])
+        assert "rnn-sweeps/install.sh" in str(prepared["worker_setup_commands"])

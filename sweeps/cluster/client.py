@@ -1,26 +1,34 @@
 """A cluster's head, as seen over HTTP from anywhere."""
 
+import logging
+import math
 import os
+import secrets
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
+from typing import IO, Any
 from unittest.mock import patch
 from urllib.parse import urlsplit
 
 import ray
 import requests
+import urllib3
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobDetails, JobStatus, JobSubmissionClient
 
+from sweeps.cluster.head import LINK
 from sweeps.compute.attach import TOKEN_ADVICE
 from sweeps.errors import SpecError, SweepError, suggestion
-from sweeps.storage.folder import MANIFEST, Folder
+from sweeps.storage.folder import MANIFEST
 
-LINK = "rnn-sweeps"  # in the head's log folder, to the results
 TIMEOUTS = (5, 120)  # to connect, and between bytes
 
 
 class Cluster(JobSubmissionClient):
+    """Ray's client for jobs, with plain errors, and with the files that the head serves."""
+
     def __init__(self, address: str) -> None:
         self.address = address if "://" in address else f"http://{address}"
         parts = urlsplit(self.address)
@@ -30,9 +38,12 @@ class Cluster(JobSubmissionClient):
         try:
             with patch.dict(os.environ, RAY_API_SERVER_ADDRESS=self.address):  # it would win
                 super().__init__(self.address)
+        except AuthenticationError:
+            raise SpecError(f"--address {self.address}: {TOKEN_ADVICE}") from None
         except (RuntimeError, KeyError, requests.RequestException):
             raise SpecError(f"--address {self.address}: that is not a Ray dashboard") from None
         self.timeouts = TIMEOUTS
+        logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.WARNING)
 
     def _do_request(self, method: str, endpoint: str, **options: Any) -> requests.Response:
         try:
@@ -68,7 +79,18 @@ class Cluster(JobSubmissionClient):
             raise SpecError(f"{self.address} has no job {name!r}; {suggestion(name, names)}")
         return [*found, *(job for job in reversed(found) if not job.status.is_terminal())][-1]
 
-    def wait(self, job: str, seconds: float, until_logged: str | None = None) -> JobStatus:
+    def upload(self, content: bytes) -> str:
+        """Put bytes into the head's memory for ten minutes. Returns their URI."""
+        name = f"rnn-sweeps-{secrets.token_hex(16)}.zip"
+        self._do_request("GET", f"/api/packages/gcs/{name}")  # asking for it starts the clock
+        response = self._do_request("PUT", f"/api/packages/gcs/{name}", data=content)
+        if not response.ok:
+            raise SweepError(f"the head refused an upload: {response.text}")
+        return f"gcs://{name}"
+
+    def wait(
+        self, job: str, seconds: float = math.inf, until_logged: str | None = None
+    ) -> JobStatus:
         end = time.monotonic() + seconds
         while not (status := self.get_job_status(job)).is_terminal() and time.monotonic() < end:
             if until_logged and until_logged in self.get_job_logs(job):
@@ -98,13 +120,17 @@ class Cluster(JobSubmissionClient):
         nodes = self._do_request("GET", "/api/v0/nodes", params=only).json()["data"]["result"]
         return next(node["node_id"] for node in nodes["result"] if node["state"] == "ALIVE")
 
-    def log_file(self, name: str) -> bytes:
-        query = {"node_id": self.head, "filename": name, "lines": -1, "timeout": 3600}
-        response = self._do_request("GET", "/api/v0/logs/file", params=query)
-        if not response.ok:
-            missing = "not found" in response.text.lower()
-            raise (FileNotFoundError if missing else SweepError)(f"{name}: {response.text}")
-        return response.content
+    @contextmanager
+    def open_log_file(self, name: str) -> Iterator[IO[bytes]]:
+        query = {"node_id": self.head, "filename": name, "lines": -1, "timeout": 86400}
+        with self._do_request("GET", "/api/v0/logs/file", params=query, stream=True) as response:
+            if not response.ok:
+                missing = "not found" in response.text.lower()
+                raise (FileNotFoundError if missing else SweepError)(f"{name}: {response.text}")
+            try:
+                yield response.raw
+            except urllib3.exceptions.HTTPError as error:
+                raise SweepError(f"lost {self.address} while reading {name}: {error}") from None
 
     def log_files(self, pattern: str) -> list[str]:
         response = self._do_request(
@@ -117,22 +143,3 @@ class Cluster(JobSubmissionClient):
 
     def stored_sweeps(self) -> list[str]:
         return sorted(path.split("/")[1] for path in self.log_files(f"{LINK}/*/{MANIFEST}"))
-
-
-class HeadFolder(Folder):
-    """The Jobs API has no downloads, but the head serves what its log folder links to."""
-
-    def __init__(self, cluster: Cluster, name: str) -> None:
-        self.cluster, self.root, self.place = cluster, f"{LINK}/{name}", f"{name} on the cluster"
-
-    def exists(self, name: str = MANIFEST) -> bool:
-        return bool(self.cluster.log_files(f"{self.root}/{name}"))
-
-    def read(self, name: str) -> bytes:
-        return self.cluster.log_file(f"{self.root}/{name}")
-
-    def listing(self, name: str) -> list[str]:
-        return [
-            path[len(self.root) + 1 :]
-            for path in self.cluster.log_files(f"{self.root}/{name}/**/*")
-        ]

@@ -1,21 +1,21 @@
-"""What a submitted job runs on the head: `python -m sweeps.cluster.head BUILD`.
+"""What a submitted job runs on the head: `python -m sweeps.cluster.head BUILD SUBMISSION`.
 
-Without an argument, it only lets the head serve its results.
+Without arguments, it only lets the head serve its results.
 """
 
 import json
 import os
-import pickle
 import sys
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from sweeps.cli import plain_exit
 from sweeps.code import build
+from sweeps.errors import SweepError
 
-PARCEL = ".submission"
 ACCEPTED = "Results are in"
+LINK = "rnn-sweeps"  # in the head's log folder, to the results
+JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 
 
 def results_root() -> Path:
@@ -23,32 +23,31 @@ def results_root() -> Path:
 
 
 def link_results() -> None:
-    from sweeps.cluster.client import LINK
-
     results_root().mkdir(parents=True, exist_ok=True)
     with suppress(FileExistsError):
         # Ray sends a job's output to a file in its log folder.
         Path("/proc/self/fd/1").readlink().with_name(LINK).symlink_to(results_root())
 
 
-def run(wanted_build: str) -> int:
+def run(wanted_build: str, uri: str) -> int:
+    content = _take_package(uri)
     build.require(wanted_build, "the cluster")  # before reading that build's pickle
+    from sweeps.cluster.submission import Submission
     from sweeps.engine import runner
     from sweeps.engine.stored import stored
     from sweeps.planning.steps import make_plan
     from sweeps.results.loading import Run
     from sweeps.views import display
 
-    parcel = pickle.loads(Path(PARCEL).read_bytes())
-    os.environ.update(parcel.credentials)
-    # The driver ships the workers' files itself, without this parcel and the keys in it.
-    config = json.loads(os.environ["RAY_JOB_CONFIG_JSON_ENV_VAR"])
-    os.environ["RAY_JOB_CONFIG_JSON_ENV_VAR"] = json.dumps(config | {"runtime_env": {}})
-    here = Path.cwd()
-    origin = replace(parcel.origin, folder=here / os.path.relpath(parcel.origin.home, parcel.root))
-    plan = make_plan(parcel.spec, origin, stored, parcel.program.moved(parcel.root, here))
+    sent, here = Submission.decode(content), Path.cwd()
+    os.environ.update(sent.credentials)
+    _leave_files_to_the_driver()
+    # The job has the libraries already, and the workers inherit them.
+    spec = sent.spec.model_copy(update={"runtime_env": {"env_vars": sent.spec.variables}})
+    origin = replace(sent.origin, folder=here / os.path.relpath(sent.origin.home, sent.root))
+    plan = make_plan(spec, origin, stored, sent.program.moved(sent.root, here))
     path = results_root() / origin.name
-    choices = parcel.choices._replace(address=os.environ["RAY_ADDRESS"])
+    choices = sent.choices._replace(address=os.environ["RAY_ADDRESS"])
     try:
         runner.carry_out(plan, path, choices, lambda: print(f"{ACCEPTED} {path} on the head."))
     except KeyboardInterrupt:
@@ -58,7 +57,28 @@ def run(wanted_build: str) -> int:
     return runner.exit_code(finished)
 
 
+def _take_package(uri: str) -> bytes:
+    """Read an upload from the memory of Ray's control server, and delete it there."""
+    from ray._raylet import GcsClient
+
+    server = GcsClient(address=os.environ["RAY_ADDRESS"])
+    content = server.internal_kv_get(uri.encode(), None)
+    if content is None:
+        raise SweepError("the job took so long to start that Ray forgot it; submit it again")
+    server.internal_kv_del(uri.encode(), False, None)
+    return content
+
+
+def _leave_files_to_the_driver() -> None:
+    """It ships them to the workers as on any cluster, and Ray refuses a second `working_dir`."""
+    config = json.loads(os.environ[JOB_CONFIG])
+    del config["runtime_env"]["working_dir"]
+    os.environ[JOB_CONFIG] = json.dumps(config)
+
+
 if __name__ == "__main__":
-    with plain_exit():
+    try:
         link_results()
-        sys.exit(run(sys.argv[1]) if sys.argv[1:] else 0)
+        sys.exit(run(*sys.argv[1:]) if sys.argv[1:] else 0)
+    except SweepError as error:
+        sys.exit(f"error: {error}")

@@ -1,45 +1,52 @@
 """`submit`, `status`, `logs`, `cancel` and `fetch`. Each returns what to print."""
 
-import logging
 import os
-import pickle
 import re
 import secrets
+import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import chdir
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 from ray.job_submission import JobDetails, JobStatus
 
 from sweeps import api
 from sweeps.cluster import head
-from sweeps.cluster.client import Cluster, HeadFolder
+from sweeps.cluster.client import Cluster
+from sweeps.cluster.head_folder import HeadFolder
+from sweeps.cluster.submission import Submission
 from sweeps.code.build import build
-from sweeps.code.program import Program
-from sweeps.compute import bundle
+from sweeps.compute.attach import libraries
+from sweeps.compute.bundle import bundle_of, refuse_large
 from sweeps.engine import progress, runner
 from sweeps.errors import SpecError, SweepError, suggestion
-from sweeps.planning.spec import Origin, Spec
+from sweeps.planning.plan import Plan
 from sweeps.storage.copying import Copier, follows
 from sweeps.storage.folder import Folder
 from sweeps.storage.store import Store, plain_errors
 from sweeps.views import Table, formats
 
-START_SECONDS = 15  # `submit` waits at most this long to hear that the head accepts the sweep
+QUIET_SECONDS = 15  # then `submit` says what it is waiting for
 STOP_SECONDS = 60  # for a cancelled job to save and to update its mirror
-
-
-class Parcel(NamedTuple):
-    spec: Spec
-    origin: Origin
-    program: Program
-    root: Path  # the folder that the shipped files were in
-    choices: runner.Choices
-    credentials: dict[str, str]  # for the mirror
+S3_VARIABLES = (
+    "AWS_ACCESS_KEY_ID",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+    "AWS_REGION",
+    "AWS_DEFAULT_REGION",
+    "AWS_ENDPOINT_URL",
+    "AWS_ENDPOINT_URL_S3",
+    "AWS_EC2_METADATA_DISABLED",
+)
+MIRROR_ADVICE = (
+    "The head opens a mirror with its own credentials, unless it is an s3:// one and "
+    "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY are set here. A profile is not sent."
+)
 
 
 def submit(
@@ -57,35 +64,44 @@ def submit(
     cluster = Cluster(address)
     cluster.require_same_ray()
 
-    root, contents = bundle.tree(plan)
-    origin = replace(
-        plan.origin, name=name, sent_from=plan.origin.workdir, read=plan.parameters.attachments.read
-    )
-    keys = {k: v for k, v in os.environ.items() if choices.mirror and k.startswith("AWS_")}
-    contents[head.PARCEL] = pickle.dumps(
-        Parcel(plan.spec, origin, plan.program, root, choices, keys)
-    )
-    logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.WARNING)
-    with tempfile.TemporaryDirectory() as scratch:
-        shipped = {
-            "working_dir": bundle.write_zip(Path(scratch, "sweep.zip"), contents),
+    job = _start_job(cluster, plan, name, choices)
+    _await_acceptance(cluster, job)
+    return f"Submitted {job}. Follow it with: sweeps status {name} --address {cluster.address}"
+
+
+def _start_job(cluster: Cluster, plan: Plan, name: str, choices: runner.Choices) -> str:
+    bundle, data = bundle_of(plan), plan.parameters.attachments.read
+    origin = replace(plan.origin, name=name, sent_from=plan.origin.workdir, read=data)
+    forwarded = S3_VARIABLES if (choices.mirror or "").startswith("s3://") else ()
+    keys = {variable: os.environ[variable] for variable in forwarded if variable in os.environ}
+    content = Submission(plan.spec, origin, plan.program, bundle.root, choices, keys).encode()
+    refuse_large(len(content), data)
+    with tempfile.TemporaryDirectory() as scratch, chdir(bundle.workdir):  # for `runtime_env`
+        environment = libraries(plan.spec) | {
+            "working_dir": bundle.write_zip(scratch),
             "env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS)},
         }
         try:
-            job = cluster.submit_job(
-                entrypoint=f"exec python -P -m sweeps.cluster.head {build()}",
+            return cluster.submit_job(
+                entrypoint=f"exec python -P -m {head.__name__} {build()} {cluster.upload(content)}",
                 submission_id=f"{name}-{secrets.token_hex(3)}",
-                runtime_env=plan.spec.runtime_env | shipped,
+                runtime_env=environment,
                 metadata={"sweep": name},
             )
-        except (RuntimeError, TypeError, ValueError) as error:
+        except (OSError, RuntimeError, TypeError, ValueError) as error:
             raise SpecError(f"Ray refused the job: {error}") from None
-    failed = cluster.wait(job, START_SECONDS, head.ACCEPTED) == JobStatus.FAILED
-    if failed and head.ACCEPTED not in cluster.get_job_logs(job):
+
+
+def _await_acceptance(cluster: Cluster, job: str) -> None:
+    """Raise, and leave no job behind, if the head refuses the sweep or cannot install for it."""
+    cluster.wait(job, QUIET_SECONDS, head.ACCEPTED)
+    if not cluster.wait(job, 0).is_terminal() and head.ACCEPTED not in cluster.get_job_logs(job):
+        print("Waiting for the head to install libraries and check the sweep.", file=sys.stderr)
+        cluster.wait(job, until_logged=head.ACCEPTED)
+    if head.ACCEPTED not in cluster.get_job_logs(job):
         complaint = cluster.complaint(job)
         cluster.delete_job(job)
-        raise SpecError(complaint)
-    return f"Submitted {job}. Follow it with: sweeps status {name} --address {cluster.address}"
+        raise SpecError(f"{complaint}\n{MIRROR_ADVICE}" if "mirror" in complaint else complaint)
 
 
 def status(name: str | None, address: str) -> str:
@@ -153,7 +169,8 @@ def fetch(name: str | None, address: str, out: Path | None, fresh: bool) -> str:
             store.archive()
         with store.commit():  # claims a new folder, in case the copy is cut short
             pass
-        (copier := Copier(Folder(path))).update(source)
+        copier = Copier(Folder(path))
+        copier.update(source)
     state = source.manifest.progress
     done = f": {progress.line(state | {'remaining': None})}" if state else ""
     return f"Fetched {copier.moved:,} new bytes into {path}{done}"
