@@ -10,7 +10,7 @@ from importlib import import_module, invalidate_caches
 from pathlib import Path
 from typing import Any
 
-from sweeps.catalog import EXPERIMENTS
+from sweeps.catalog import EARLIER, EXPERIMENTS
 from sweeps.code.command import Command
 from sweeps.code.sources import OURS, Sources
 from sweeps.errors import SpecError, brief, suggestion
@@ -59,6 +59,13 @@ class Program:
 
     def moved(self, old: Path, new: Path) -> "Program":
         return replace(self, sources=self.sources.moved(old, new))
+
+    def at_revision(self, revision: str) -> "Program":
+        """A built-in as it was at an earlier revision, if that can still be computed; else self."""
+        earlier = EARLIER.get((self.name, revision))
+        if earlier and self.reference == EXPERIMENTS[self.name]:
+            return replace(self, reference=earlier)
+        return self
 
     def revision(self, options: Options) -> str:
         if options.revision is not None:

@@ -3,7 +3,8 @@
 import gc
 import pickle
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,18 +52,29 @@ class Choices(NamedTuple):
 
 
 def plan_of(spec: Spec, origin: Origin) -> Plan:
-    return make_plan(spec, origin, _read_trial)
+    return make_plan(spec, origin, read_trial)
 
 
-def _read_trial(folder: Path, trial: str) -> StoredTrial:
+def read_trial(folder: Path, trial: str) -> StoredTrial:
     from sweeps.engine.stored import stored  # which imports pandas
 
     return stored(folder, trial)
 
 
+def _continuing(plan: Plan, manifest: Manifest) -> Plan:
+    """The plan at the revision of a built-in that the folder holds, if that takes this spec."""
+    earlier = plan.program.at_revision(manifest.revision)
+    if earlier is not plan.program and manifest.experiment == earlier.name:
+        origin = replace(plan.origin, read=plan.parameters.attachments.read)
+        with suppress(SpecError):
+            return make_plan(plan.spec, origin, read_trial, earlier)
+    return plan
+
+
 def forecast(plan: Plan, path: Path, retry: bool) -> str:
     folder = Folder(path)
     manifest = folder.manifest if folder.exists() else Manifest()
+    plan = _continuing(plan, manifest)
     lines = [tally(plan, take_survey(plan, folder, manifest, retry), path)]
     if changed := differences(plan, Watch(plan, manifest), manifest):
         lines.append(f"Changed since the stored trials ran: {'; '.join(changed)}.")
@@ -77,6 +89,7 @@ def carry_out(
     progress = Progress()
     with Store.open(path) as store:
         mirror = Mirror(choices.mirror, store, progress.say) if choices.mirror else None
+        plan = plan if choices.fresh else _continuing(plan, store.manifest)
         watch = Watch(plan, store.manifest)
         changed = differences(plan, watch, store.manifest)
         if _must_start_over(plan, store, changed, choices):

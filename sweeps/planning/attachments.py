@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sweeps.code.fingerprint import Fingerprint, pickled
-from sweeps.code.program import Program, name_of
+from sweeps.code.program import Program, find, name_of
 from sweeps.code.sources import Sources
 from sweeps.errors import SpecError, brief
 from sweeps.planning.spec import Origin
@@ -41,10 +41,27 @@ class Attachments:
                 self.read[text] = Data(digest(content := path.read_bytes()), text, content)
             except OSError as error:
                 raise SpecError(f"{key} = {text!r}: {error.strerror}: {path}") from None
-        data = self.read[text]
+        return self._attach(self.read[text])
+
+    def function(self, value: Any, convert: Callable[[Any], bytes], key: str) -> tuple[str, str]:
+        """A function, or its name, of which only what `convert` makes travels."""
+        if isinstance(value, str) and value in self.read:
+            return self._attach(self.read[value])
+        function = value if callable(value) else find(value, self.origin.base(value), key).load()
+        try:
+            content = convert(function)
+        except Exception as error:  # it runs the user's function
+            cause = error if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"
+            raise SpecError(f"{key} = {brief(value)}: {cause}") from error
+        if callable(value):
+            return self._attach(Data(digest(content), name_of(value), content))
+        self.read[value] = Data(digest(content), value, content)
+        return self._attach(self.read[value])
+
+    def _attach(self, data: Data) -> tuple[str, str]:
         self.originals[data.digest] = self.sent[data.digest] = data
         self.kept[data.digest] = data.content
-        return data.digest, text
+        return data.digest, data.name
 
     def object(self, value: Any, key: str, as_data: str | None = None) -> tuple[str, str]:
         fingerprint = Fingerprint(used := Sources(self.program.sources.search_path))

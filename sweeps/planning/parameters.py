@@ -1,10 +1,11 @@
 """Checks each value against the function's signature, and settles how it is stored and sent."""
 
+import operator
 import typing
 from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from sweeps.errors import SpecError, brief, refusal, suggestion
 from sweeps.planning.attachments import Attachments
 from sweeps.planning.signature import Signature
 from sweeps.planning.spec import leaves
-from sweeps.protocol import Data, StoredTrial
+from sweeps.protocol import Data, FromFunction, StoredTrial
 from sweeps.trial import RESERVED, Attached, Pickled
 from sweeps.values import SCALARS, cell, json_text, plain
 
@@ -51,6 +52,7 @@ class Parameters:
         self.required = [name for name in self.hints if name not in defaults]
         self.names = [name for name in self.hints if name not in RESERVED]
         self.adapters: dict[str, TypeAdapter[Any] | None] = {}
+        self.implied: dict[tuple[str, str], Value] = {}
 
         # A column cannot tell 1 from 1.0, or a tuple from a list, and no annotation does for these.
         self.typed: dict[str, dict[str, Any]] = defaultdict(dict)  # by name, then by JSON
@@ -71,6 +73,9 @@ class Parameters:
         if name not in self.names:
             self._admit(name, value, key)
         kinds = (hint := self.hints.get(name), *typing.get_args(hint))
+        loader = next((kind for kind in kinds if isinstance(kind, FromFunction)), None)
+        if loader and (callable(value) or (isinstance(value, str) and ":" in value)):
+            return self._attached(name, *self.attachments.function(value, loader.convert, key))
         if value is not None and Data in kinds:
             return self._attached(name, *self.attachments.data(name, value, key))
         if value is not None and StoredTrial in kinds:
@@ -100,9 +105,28 @@ class Parameters:
         """A setting as the function sees it."""
         return self.default_arguments | {name: value.given for name, value in setting.items()}
 
+    def resolved(self, setting: Setting) -> Setting:
+        """A spec's setting with what it implies: all that makes a trial's id and its arguments."""
+        if not self.options.implied:
+            return setting
+        try:
+            implied = self.options.implied({name: value.given for name, value in setting.items()})
+        except ValueError as error:
+            raise self._refusal(error, setting) from None
+        return {name: self._implied(name, value) for name, value in implied.items()} | setting
+
+    def _implied(self, name: str, value: Any) -> Value:
+        if (key := (name, repr(value))) not in self.implied:
+            self.implied[key] = self.accept(name, value, name)
+        return self.implied[key]
+
+    def _refusal(self, error: ValueError, setting: Setting) -> SpecError:
+        varied = self.describe(setting)
+        return SpecError(f"{error} (at {varied})" if varied else str(error))
+
     def cells(self, setting: Setting) -> dict[str, Any]:
         cells = self.default_cells.copy()
-        for name, value in setting.items():
+        for name, value in self.resolved(setting).items():
             cells[name] = value.cell
             if type(value.sent) is Attached:
                 cells[f"{name}_digest"] = value.sent.digest
@@ -118,14 +142,13 @@ class Parameters:
         check, shards = self.options.check, self.options.shards
         if not (check or shards):
             return 1
-        arguments = self.arguments(setting)
+        arguments = self.arguments(self.resolved(setting))
         try:
             if check:
                 check(arguments)
             return shards(arguments) if shards else 1
         except ValueError as error:
-            varied = self.describe(setting)
-            raise SpecError(f"{error} (at {varied})" if varied else str(error)) from None
+            raise self._refusal(error, setting) from None
 
     def takes_only_integers(self, name: str, example: int) -> bool:
         return type(self.accept(name, float(example), name).given) is int
@@ -156,7 +179,7 @@ class Parameters:
             self.adapters[name] = None
             if self.hints.get(name) not in (None, Any):
                 with suppress(PydanticUserError):  # a class that pydantic cannot check
-                    self.adapters[name] = TypeAdapter(self.hints[name])
+                    self.adapters[name] = TypeAdapter(_without_functions(self.hints[name]))
         return self.adapters[name]
 
     def _attached(self, name: str, mark: str, shown: str) -> Value:
@@ -183,6 +206,14 @@ class Parameters:
 def text_of(setting: Setting) -> str:
     """A setting's share of its trials' ids."""
     return "\n".join(sorted([value[0] for value in setting.values() if value[0]]))
+
+
+def _without_functions(hint: Any) -> Any:
+    """What else a parameter that may name a function takes."""
+    if not any(isinstance(part, FromFunction) for part in typing.get_args(hint)):
+        return hint
+    others = [kind for kind in typing.get_args(hint.__origin__) if kind is not Data]
+    return reduce(operator.or_, others) if others else hint
 
 
 def _holds_objects(value: Any) -> bool:

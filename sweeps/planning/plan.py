@@ -64,11 +64,12 @@ class Plan:
         return setting_at(self.axes, index)
 
     def identity(self, setting: Setting, phase: str, repeat: int) -> str:
-        return trial.identity(self.program.name, self.spec.seed, phase, repeat, text_of(setting))
+        text = text_of(self.parameters.resolved(setting))
+        return trial.identity(self.program.name, self.spec.seed, phase, repeat, text)
 
     def sent(self, setting: Setting) -> dict[str, Any]:
         """A trial's keyword arguments as they travel: scalars, `Pickled` and `Attached`."""
-        return {name: value.sent for name, value in setting.items()}
+        return {name: value.sent for name, value in self.parameters.resolved(setting).items()}
 
     def tasks(self, missing: NDArray[np.bool_]) -> Iterator[Task]:
         """Repeat by repeat, so that a half-finished sweep is a smaller sweep.

@@ -14,7 +14,7 @@ class Signature(NamedTuple):
 
     hints: dict[str, Any]  # of each parameter that a spec may set; None if it has no annotation
     defaults: dict[str, Any]
-    supplied: tuple[str, ...]  # which of seed, keep and shard it takes
+    supplied: tuple[str, ...]  # which of seed, keep, shard and Optuna's trial it takes
     open: bool  # whether it takes any name
     options: Options
 
@@ -33,6 +33,8 @@ def _of_function(function: Callable[..., Any]) -> Signature:
     named = {p.name: p for p in every if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
     options = options_of(function)
     offered = {"seed": True, "keep": options != Options(), "shard": options.shards}
+    required = [name for name, p in named.items() if p.default is p.empty and not offered.get(name)]
+    offered["trial"] = required == ["trial"]
     supplied = tuple(name for name, offer in offered.items() if offer and name in named)
     own = {name: p for name, p in named.items() if name not in supplied}
     return Signature(

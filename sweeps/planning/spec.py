@@ -99,8 +99,12 @@ class Origin:
         """Where trials run."""
         return Path.cwd() if self.folder == PACKAGED else self.folder
 
+    def base(self, text: str) -> Path:
+        """The folder that a relative path starts from."""
+        return Path.cwd() if text in self.overrides else self.folder
+
     def path(self, text: str) -> Path:
-        return (Path.cwd() if text in self.overrides else self.folder) / Path(text).expanduser()
+        return self.base(text) / Path(text).expanduser()
 
 
 def read(source: Any, overrides: Mapping[str, Any] | None = None) -> tuple[Spec, Origin]:

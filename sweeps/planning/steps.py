@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -49,8 +48,8 @@ def make_plan(
 def _find_program(spec: Spec, origin: Origin) -> Program:
     if spec.command is not None:
         return programs.of_command(Command.parse(spec.command, spec.metrics), origin.workdir)
-    typed = isinstance(spec.experiment, str) and spec.experiment in origin.overrides
-    return programs.find(spec.experiment, Path.cwd() if typed else origin.folder)
+    named = isinstance(spec.experiment, str)
+    return programs.find(spec.experiment, origin.base(spec.experiment) if named else origin.folder)
 
 
 def _accept_points(
@@ -64,6 +63,11 @@ def _accept_points(
 
 def _read_space(spec: Spec, points: list[list[Setting]], parameters: Parameters) -> "Space | None":
     if spec.search is None:
+        if "trial" in parameters.supplied:
+            raise SpecError(
+                f"{parameters.program.name} takes `trial`, so it is an Optuna objective: give the "
+                "spec a `search`, such as {minimize: value, candidates: 50}"
+            )
         return None
     from sweeps.planning.space import Space  # a grid need not wait for Optuna's import
 
@@ -72,7 +76,7 @@ def _read_space(spec: Spec, points: list[list[Setting]], parameters: Parameters)
 
 def _enumerate(spec: Spec, points: list[list[Setting]], parameters: Parameters) -> GridTrials:
     name, repeats = parameters.program.name, range(spec.repeats)
-    texts = map(text_of, grid.cross(points))
+    texts = map(text_of, map(parameters.resolved, grid.cross(points)))
     ids = (trial.identity(name, spec.seed, "grid", r, text) for text in texts for r in repeats)
     every = np.fromiter(ids, "S16").reshape(-1, spec.repeats).T
     distinct = np.sort(np.unique(every[0], return_index=True)[1])
