@@ -15,7 +15,7 @@ import psutil
 
 from sweeps.code.command import Command
 from sweeps.protocol import TRIAL_VARIABLE
-from sweeps.worker.scratch import SCRIPT_LOGS
+from sweeps.worker.scratch import RELAYING, SCRIPT_LOGS, Scratch
 from sweeps.worker.scripts import SEED_VARIABLE
 from sweeps.worker.steps import Steps
 
@@ -46,7 +46,7 @@ def run(command: Command, values: Mapping[str, Any], seed: int, steps: Steps) ->
     reader, last_line = Reader(command.patterns), ""
     with process:
         try:
-            for line in _lines(process):
+            for line in _lines(process, scratch):
                 last_line = line
                 for step in reader.read(line):
                     if not scratch.flags[SCRIPT_LOGS]:  # then its own steps are the trial's
@@ -111,7 +111,7 @@ def _value(text: str | None) -> Any:
     return text
 
 
-def _lines(process: subprocess.Popen[bytes]) -> Iterator[str]:
+def _lines(process: subprocess.Popen[bytes], scratch: Scratch) -> Iterator[str]:
     """Passes the output on as it comes. Ends with the process, even if a child holds the pipe."""
     assert process.stdout
     rest = b""
@@ -121,9 +121,12 @@ def _lines(process: subprocess.Popen[bytes]) -> Iterator[str]:
             if ended:
                 break
             continue
-        if not (piece := os.read(process.stdout.fileno(), 2**16)):
-            break
+        scratch.flags[RELAYING] = True
+        piece = os.read(process.stdout.fileno(), 2**16)
         os.write(1, piece)
+        scratch.flags[RELAYING] = False
+        if not piece:
+            break
         *lines, rest = re.split(rb"[\r\n]", rest[-MAX_LINE:] + piece)
         yield from (_text(line) for line in lines if line)
     if rest:

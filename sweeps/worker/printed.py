@@ -1,12 +1,18 @@
 """What a trial prints. Descriptors 1 and 2 both append to one file."""
 
 import ctypes
+import fcntl
 import os
 import sys
+import termios
+import time
 from pathlib import Path
+
+from sweeps.worker.scratch import RELAYING, Scratch
 
 KEPT_BYTES = 2**23  # of more than this, the start and the end are kept
 GAP = "[... left out ...]\n"
+RELAY_SECONDS = 2.0  # the script's pipe may be another, which nobody reads
 
 _flush_c_streams = ctypes.PyDLL(None).fflush
 
@@ -16,6 +22,18 @@ def flush() -> None:
         if stream and not stream.closed:
             stream.flush()
     _flush_c_streams(None)
+
+
+def wait_until_written(scratch: Scratch) -> None:
+    """A command's script prints into a pipe, from which the worker writes the file."""
+    flush()
+    deadline = time.monotonic() + RELAY_SECONDS
+    while (_is_in_pipe() or scratch.flags[RELAYING]) and time.monotonic() < deadline:
+        time.sleep(0.001)
+
+
+def _is_in_pipe() -> bool:
+    return Path("/dev/fd/1").is_fifo() and any(fcntl.ioctl(1, termios.FIONREAD, bytes(4)))
 
 
 def excerpt(path: Path, most: int = KEPT_BYTES) -> str:

@@ -19,6 +19,8 @@ STOP = 0  # the run is ending
 RESUMABLE = 1  # the running trial would save a checkpoint at its next step
 SAVING = 2  # it is saving one now
 SCRIPT_LOGS = 3  # a command's script calls `log` or `restore`
+RELAYING = 4  # what a command printed has left its pipe, but is not in the file yet
+FLAGS = 5
 
 INLINE_BYTES = 2**18  # larger files travel in chunks
 _LENGTH = struct.Struct("Q")
@@ -41,8 +43,8 @@ class Scratch:
         self.work = path / "work"  # a Workspace
         self.descriptor = os.open(self.events, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
         with (path / "flags").open("a+b") as file:
-            file.truncate(4)
-            self.flags = mmap.mmap(file.fileno(), 4)
+            file.truncate(FLAGS)
+            self.flags = mmap.mmap(file.fileno(), FLAGS)
         for folder in (self.inbox, self.outbox):
             folder.mkdir(exist_ok=True)
 

@@ -22,7 +22,7 @@ LIBRARIES = ("torch", "jax", "matplotlib", "pandas")
 
 def of_any_thread() -> Iterator[Tracked]:
     """The settings that can be put back from any thread."""
-    yield Tracked(os.getcwd, os.chdir)
+    yield Tracked(_working_folder, os.chdir)
     yield Tracked(os.environ._data.copy, _set_environment)  # type: ignore[attr-defined]
     yield Tracked(lambda: (sys.path[:], sys.argv[:], warnings.filters[:]), _set_lists)
     yield Tracked(partial(attrgetter("stdin", "stdout", "stderr"), sys), _set_streams)
@@ -106,6 +106,13 @@ def _entries(options: dict[str, Any], ignored: str = "") -> Tracked:
 def _open_figures() -> list[int]:
     pyplot = sys.modules.get("matplotlib.pyplot")
     return pyplot.get_fignums() if pyplot else []
+
+
+def _working_folder() -> str | None:
+    try:
+        return os.getcwd()  # noqa: PTH109
+    except FileNotFoundError:  # the trial's own, which has been removed
+        return None
 
 
 def _set_environment(was: dict[bytes, bytes]) -> None:

@@ -93,7 +93,7 @@ class Steps:
             return None
         state, extras = loaded
         self.position = Position(extras["step"], extras["metrics"], extras["seconds"])
-        printed.flush()
+        printed.wait_until_written(self.scratch)
         printed.replace(self.scratch.printed, extras["printed"])
         generators.set_state(extras["generators"])
         self.save_due = time.monotonic() + CHECKPOINT_SECONDS
@@ -104,7 +104,7 @@ class Steps:
 
     def _save(self, checkpoint: Any) -> None:
         began, position, halted = time.monotonic(), self.position, self.position.halted
-        printed.flush()
+        printed.wait_until_written(self.scratch)
         drawn = generators.state()
         extras = {
             "step": position.step,

@@ -1,0 +1,129 @@
+"""What happens to a trial is not its result: real signals, beside a run that had none."""
+
+import os
+import random
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import pandas as pd
+import psutil
+import pytest
+
+import sweeps
+from sweeps.results import Run
+
+TRAIN = """
+    import os, random, sys, time
+    from pathlib import Path
+    import numpy as np, sweeps
+
+    def train(x: int, epochs: int = 12):
+        print("start")
+        state = sweeps.restore() or {"epoch": 0, "weight": x, "bulk": os.urandom(x % 2 * 2**19)}
+        try:
+            while state["epoch"] < epochs:
+                time.sleep(float(os.environ["NAP"]))
+                state["epoch"] += 1
+                state["weight"] += np.random.normal() + random.random()
+                print("epoch", state["epoch"])
+                with open("history.txt", "a") as history:
+                    print(state["weight"], file=history)
+                with open(os.environ["CALLS"], "a") as calls:
+                    print(x, state["epoch"], file=calls)
+                sweeps.log({"weight": state["weight"], "step": -1}, checkpoint=state)
+        finally:
+            Path(os.environ["CALLS"]).with_suffix(f".ended{x}").touch()
+
+    if __name__ == "__main__":
+        train(int(sys.argv[1]))
+"""
+FORMS = {"function": "experiment: train.py:train", "command": "command: python train.py {x}"}
+KILLS = int(os.environ.get("SWEEPS_TEST_KILLS", 8))
+
+
+def everything(out):
+    """All that a folder holds, but for times and places."""
+    trials = sweeps.load(out).drop(columns=["seconds", "host"])
+    files = {path.relative_to(out): path.read_text() for path in Path(out).glob("files/*/*")}
+    return (
+        trials,
+        sweeps.load(out, "progress"),
+        sweeps.load(out, "printed"),
+        pd.Series(files).sort_index(),
+    )
+
+
+def assert_same(one, other):
+    for ours, theirs in zip(everything(one), everything(other), strict=True):
+        assert ours.to_dict() == theirs.to_dict()
+
+
+def wait_until(condition, process):
+    for _ in range(2400):
+        assert process.poll() is None, process.stdout.read()
+        with suppress(sweeps.SpecError):  # no folder yet
+            if condition():
+                return
+        time.sleep(0.05)
+    raise TimeoutError
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_stopped_or_killed_run_goes_on_from_its_checkpoints(project, form):
+    project.write("train.py", TRAIN)
+    project.write("spec.yaml", f"{FORMS[form]}\ngrid: {{x: [1, 2]}}")
+    command, calls = ("run", "spec.yaml", "--workers", 2, "--out"), project.path / "calls"
+    project.sweeps(*command, "whole", NAP="0", CALLS=str(project.path / "other"))
+    slow = {"NAP": "0.7", "CALLS": str(calls)}
+
+    process = project.start(*command, "out", **slow)
+    wait_until(lambda: len(Run("out").manifest.checkpoints) == 2, process)
+    running = Run("out").manifest.progress["running"]
+    assert all(r["metrics"]["weight"] and "start" in r["printed"] for r in running) and running
+    os.killpg(process.pid, signal.SIGINT)
+    assert process.wait(60) == 130 and len(list(project.path.glob("calls.ended*"))) == 2
+    done = calls.read_text().splitlines()
+    assert len(sweeps.load("out", "progress")) == len(done) and sweeps.load("out").empty
+    assert sum(each["step"] for each in Run("out").manifest.checkpoints.values()) == len(done)
+
+    process = project.start(*command, "out", **slow)
+    wait_until(lambda: len(sweeps.load("out", "progress")) > len(done), process)
+    process.kill()
+    project.sweeps(*command, "out", NAP="0", CALLS=str(calls))
+    assert_same("out", "whole")
+    assert all(calls.read_text().splitlines().count(line) == 1 for line in done)
+    assert not Run("out").manifest.checkpoints and not list(Path("out").glob(".checkpoints/*"))
+
+
+def test_signals_to_random_processes_at_random_moments_change_nothing(project):
+    """SWEEPS_TEST_KILLS=200 runs the long form."""
+    project.write("train.py", TRAIN)
+    space = f"space: {{x: {{low: 1, high: 9999}}}}, candidates: {KILLS}, parallel: 3"
+    project.write("spec.yaml", f"{FORMS['function']}\nsearch: {{{space}, minimize: weight}}")
+    command, calls = ("run", "spec.yaml", "--workers", 2, "--out"), str(project.path / "calls")
+    project.sweeps(*command, "whole", NAP="0", CALLS=calls)
+
+    rng, process = random.Random(0), None
+    for _ in range(KILLS):
+        while True:  # until something is at work
+            if process is None or process.poll() is not None:
+                process = project.start(*command, "out", NAP="0.2", CALLS=calls)
+            with suppress(psutil.Error):
+                family = [driver := psutil.Process(process.pid), *driver.children(recursive=True)]
+                workers = [p for p in family if "ray::" in p.name() or "child" in str(p.cmdline())]
+                if len(workers) > 3:
+                    break
+            time.sleep(0.1)
+        time.sleep(rng.random() * 0.8)
+        victims = rng.choices([[rng.choice(workers)], [rng.choice(family)], family], [6, 1, 1])[0]
+        number = rng.choice([signal.SIGTERM, signal.SIGKILL, signal.SIGINT])
+        for victim in victims:
+            with suppress(psutil.Error):
+                victim.send_signal(number)
+    process.terminate()
+    process.wait(90)
+    project.sweeps(*command, "out", NAP="0", CALLS=calls)
+    assert_same("out", "whole")
+    assert sweeps.best("out").x.tolist() == sweeps.best("whole").x.tolist()
