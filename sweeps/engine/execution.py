@@ -1,10 +1,12 @@
 """One run of a plan into a store: the scheduler's tasks go to the pool, and results are saved."""
 
+import gc
 import platform
 import secrets
 import socket
 import time
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -68,7 +70,8 @@ class Execution:
             pool = self.pool = Pool(connection, self.backlog, self)
             self.store.manifest.runs.append(record)
             try:
-                self._work(pool, requests)
+                with _collecting_seldom():
+                    self._work(pool, requests)
                 self._wind_down(pool, requests)
             finally:
                 self.progress.close()
@@ -211,6 +214,17 @@ class Execution:
                 }
             )
         return described
+
+
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """Python's search for cycles walks the whole plan, and took half of the driver's time."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(1_000_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def _provenance(plan: Plan) -> dict[str, Any]:
