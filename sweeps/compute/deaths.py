@@ -19,6 +19,8 @@ def of_actor(error: BaseException) -> Death:
 
 
 class Deaths:
+    """How often each task has died."""
+
     def __init__(self) -> None:
         self.counts: dict[tuple[str, int], Counter[str]] = {}  # by trial and shard, then by cause
 
@@ -36,3 +38,17 @@ class Deaths:
         """It has made progress that will last. A crash at one place can follow any checkpoint."""
         for cause in ("node", "signal"):
             self.counts.get((task.trial, task.shard), Counter()).pop(cause, None)
+
+
+class Crowding:
+    """Runs fewer tasks at once on the nodes where memory has run out."""
+
+    def __init__(self) -> None:
+        self.limits: dict[str, int] = {}  # on busy actors, by node
+        self.given_up = 0  # actors, on all nodes together
+
+    def relieve(self, node: str, busy: int) -> None:
+        """A task was killed there while that many were running."""
+        limit = self.limits.get(node, busy)
+        self.limits[node] = max(min(limit, busy) - 1, 1)
+        self.given_up += limit - self.limits[node]

@@ -1,14 +1,12 @@
 """Keeps Ray actors busy with packs of tasks, and runs again what a death has cost."""
 
 import math
-import os
 import pickle
 import queue
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, Protocol
@@ -17,19 +15,16 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from sweeps import trial
-from sweeps.compute import deaths, transfers
+from sweeps.compute import deaths, packs, transfers
 from sweeps.compute.backlog import Backlog
 from sweeps.compute.connection import Connection
+from sweeps.compute.packs import Slot
 from sweeps.compute.share import Demand
 from sweeps.errors import SweepError
 from sweeps.trial import FAILURES, Outcome, Task
 from sweeps.worker import scratch
 from sweeps.worker.job import Death, Report
 
-PACK_SECONDS = 0.1  # long enough to hide a round trip, short enough to spread the last packs
-DRIVER_SECONDS = 0.004  # packs last at least this much for each worker, or the driver lags
-MAX_PACK = 4096
-WARY_PACKS = 100  # the first packs grow only on success, so that a broken sweep can stop early
 IDLE_SECONDS = 30  # then an actor ends, so that its node can go or serve another sweep
 FAILED_STARTS = 12  # in a row
 TRANSFERS = 4  # of large files, at once
@@ -54,22 +49,9 @@ class Listener(Protocol):
     def ended(self, task: Task, outcome: Outcome) -> None: ...
 
 
-@dataclass(eq=False)
-class Slot:
-    """An actor, and the pack that it is running."""
-
-    actor: Any
-    node: str = ""
-    since: float = 0.0  # when it came to rest, or its present task began
-    pack: deque[Task] = field(default_factory=deque)  # the tasks that have not ended
-    budget: float = 0.0  # seconds, after which none of them starts
-    returned: int = 0  # how many have
-    stream: bytearray = field(default_factory=bytearray)
-    crowded: bool = False  # whether another pack has run on its node meanwhile
-    printed: str = ""  # the present task's last lines
-
-
 class Pool:
+    """The actors of one run. All of its methods are called on one thread."""
+
     def __init__(self, connection: Connection, backlog: Backlog, listener: Listener) -> None:
         self.connection, self.backlog, self.listener = connection, backlog, listener
         self.shared_job = ray.put(connection.job)
@@ -79,13 +61,11 @@ class Pool:
         self.idle: list[Slot] = []
         self.busy: set[Slot] = set()
         self.busy_by_node: dict[str, set[Slot]] = defaultdict(set)
-        self.node_limits: dict[str, int] = {}  # on busy actors, where memory has run out
-        self.given_up = 0  # actors, for that reason
+        self.crowding = deaths.Crowding()
         self.deaths = deaths.Deaths()
         self.failed_starts: set[int] = set()  # seconds, since a lost node fails many at once
-        self.packs, self.pack_size, self.succeeded = 0, 1.0, False
+        self.sizer = packs.PackSizer()
         self.began: float | None = None  # when the first worker was ready
-        self.busy_seconds, self.returned = 0.0, 0
         self.allowed = self.most = 0  # actors: the limit now, and the most there have been
         self.waiting: str | None = None  # why there are none
         self.stopping, self.start_more = False, True
@@ -97,10 +77,6 @@ class Pool:
     @property
     def workers(self) -> int:
         return len(self.idle) + len(self.busy)
-
-    @property
-    def budget(self) -> float:
-        return max(PACK_SECONDS, DRIVER_SECONDS * self.workers)
 
     def step(self, seconds: float, start_more: bool = True) -> None:
         """Hand out work, then handle one reply or wait for that long."""
@@ -127,9 +103,9 @@ class Pool:
     def statistics(self) -> dict[str, Any]:
         return {
             "workers": self.most,
-            "packs": self.packs,
+            "packs": self.sizer.packs,
             "seconds": time.monotonic() - (self.began or time.monotonic()),
-            "busy_seconds": self.busy_seconds,
+            "busy_seconds": self.sizer.busy_seconds,
         }
 
     def close(self) -> None:
@@ -151,12 +127,12 @@ class Pool:
         future.add_done_callback(arrived)
 
     def _resize(self) -> None:
-        tasks = len(self.busy) + len(self.backlog)
+        tasks, sizer = len(self.busy) + len(self.backlog), self.sizer
         # Until a task has returned, the time that has passed is the least that they can take.
         elapsed = time.monotonic() - self.began if self.began else 0.0
-        seconds = self.busy_seconds / self.returned if self.returned else elapsed
+        seconds = sizer.busy_seconds / sizer.returned if sizer.returned else elapsed
         allowed, self.waiting = self.connection.allowance(Demand(tasks, self.workers, seconds))
-        self.allowed = max(allowed - self.given_up, min(allowed, 1))
+        self.allowed = max(allowed - self.crowding.given_up, min(allowed, 1))
         self.most = max(self.most, self.workers)
         spare = self.workers + len(self.starting) - self.allowed
         unwanted = [*self.starting, *self.idle][: max(spare, 0)] if spare > 0 else []
@@ -196,35 +172,25 @@ class Pool:
                 return
             share = math.ceil(waiting / (self.workers + len(self.starting)))
             self.idle.remove(slot)
-            self._send(slot, self.backlog.take(min(int(self.pack_size), share)))
+            self._send(slot, self.backlog.take(min(int(self.sizer.size), share)))
 
     def _has_room(self, slot: Slot) -> bool:
-        return len(self.busy_by_node[slot.node]) < self.node_limits.get(slot.node, math.inf)
+        return len(self.busy_by_node[slot.node]) < self.crowding.limits.get(slot.node, math.inf)
 
     def _send(self, slot: Slot, tasks: list[Task]) -> None:
-        self.packs += 1
+        self.sizer.packs += 1
         self.busy.add(slot)
         (neighbours := self.busy_by_node[slot.node]).add(slot)
         for neighbour in neighbours:
             neighbour.crowded = len(neighbours) > 1
         slot.pack, slot.returned, slot.since = deque(tasks), 0, time.monotonic()
-        slot.budget = self.budget
+        slot.budget = packs.budget(self.workers)
         arguments = self.listener.arguments
         orders = [
             (t.trial, arguments(t), t.phase, t.repeat, t.shard, t.shards, t.pause_at, t.end_at)
             for t in tasks
         ]
-        small, large = {}, {}
-        for task in tasks:
-            if (file := self.listener.open_checkpoint(task.trial)) is None:
-                continue
-            if file.seek(0, os.SEEK_END) > scratch.INLINE_BYTES:
-                file.seek(0)
-                large[task.trial] = file
-            else:
-                with file:
-                    file.seek(0)
-                    small[task.trial] = file.read()
+        small, large = transfers.by_size(tasks, self.listener.open_checkpoint)
 
         def run(uploaded: Any = None) -> None:
             if isinstance(uploaded, BaseException):
@@ -266,7 +232,7 @@ class Pool:
             if report.death and slot.pack:
                 calls += self._died(slot, slot.pack.popleft(), report.death)
             self.backlog.put_back(list(slot.pack))
-            self._learn_pack_size(slot.returned, report.seconds)
+            self.sizer.learn(slot, report.seconds)
             self._rest(slot)
             if self.start_more and not report.death:  # before the bookkeeping, so that none waits
                 self._dispatch()
@@ -296,7 +262,7 @@ class Pool:
             if kind == scratch.ENDED:
                 task, outcome = slot.pack.popleft(), Outcome._make(content)
                 slot.returned += 1
-                self.succeeded = self.succeeded or outcome.status != "failed"
+                self.sizer.succeeded |= outcome.status != "failed"
                 if self.stopping and outcome.status in FAILURES:
                     continue  # the signal that stops us may have reached it, or what it uses
                 calls.append((listener.ended, task, outcome))
@@ -306,13 +272,6 @@ class Pool:
             elif kind == scratch.OBSERVED:
                 calls.append((listener.observed, *content))
         return calls
-
-    def _learn_pack_size(self, returned: int, seconds: float) -> None:
-        self.busy_seconds += seconds
-        self.returned += returned
-        if self.succeeded or self.packs > WARY_PACKS:
-            fitting = returned * self.budget / max(seconds, 1e-6)
-            self.pack_size = max(1, min(fitting, 4 * self.pack_size, MAX_PACK))
 
     def _leave(self, slot: Slot) -> None:
         self.busy.remove(slot)
@@ -340,10 +299,7 @@ class Pool:
         if self.stopping:
             return []
         if death.cause == "memory" and slot.crowded:
-            on_node = len(self.busy_by_node[slot.node]) + 1
-            limit = self.node_limits.get(slot.node, on_node)
-            self.node_limits[slot.node] = max(min(limit, on_node) - 1, 1)
-            self.given_up += limit - self.node_limits[slot.node]
+            self.crowding.relieve(slot.node, len(self.busy_by_node[slot.node]) + 1)
         elif error := self.deaths.verdict(task, death):
             job = self.connection.job
             status, seconds = (

@@ -1,13 +1,14 @@
 """Moves large files to and from actors in chunks, so that no process holds one in memory."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import ray
 
-from sweeps.trial import Outcome
-from sweeps.worker.scratch import ENDED, SAVED
+from sweeps.trial import Outcome, Task
+from sweeps.worker.scratch import ENDED, INLINE_BYTES, SAVED
 from sweeps.worker.supervisor import CHUNK
 
 Event = tuple[Any, ...]
@@ -40,6 +41,24 @@ def download(actor: Any, events: list[Event], new_file: Callable[[], Path]) -> l
             event[_FILES].update({name: fetch(blob) for name, blob in event[_FILES].items()})
         here.append(event)
     return here
+
+
+def by_size(
+    tasks: list[Task], open_checkpoint: Callable[[str], BinaryIO | None]
+) -> tuple[dict[str, bytes], dict[str, BinaryIO]]:
+    """The tasks' checkpoints: those that can travel with their pack, and those to `upload`."""
+    small, large = {}, {}
+    for task in tasks:
+        if (file := open_checkpoint(task.trial)) is None:
+            continue
+        size = file.seek(0, os.SEEK_END)
+        file.seek(0)
+        if size > INLINE_BYTES:
+            large[task.trial] = file
+        else:
+            with file:
+                small[task.trial] = file.read()
+    return small, large
 
 
 def upload(actor: Any, checkpoints: dict[str, BinaryIO]) -> None:

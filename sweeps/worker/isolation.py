@@ -26,9 +26,11 @@ MAX_GROWTH = 2**28  # bytes, or half its size
 
 
 class Isolation:
+    """The state of a process after the user's code was imported, to which each trial returns."""
+
     def __init__(self, function: Any, compilations: Callable[[], int]) -> None:
         self.function, self.compilations = function, compilations
-        self.modules = set(filter(_is_users, list(sys.modules)))
+        self.modules = _users_modules()
         self.settings: list[Snapshot] = []
         self._remember_modules()
 
@@ -93,10 +95,7 @@ class Isolation:
             if not _is_users(name):
                 self.imported.append(name)
             elif name not in self.modules:
-                parent, _, child = name.rpartition(".")
-                del sys.modules[name]
-                if parent in sys.modules:
-                    vars(sys.modules[parent]).pop(child, None)
+                _forget(name)
         self.known = set(sys.modules)
 
     def _stock(self) -> tuple[int, int]:
@@ -125,13 +124,28 @@ class Isolation:
 @contextmanager
 def undoing(function: Any) -> Iterator[None]:
     """For a process that cannot be replaced: put back what the block changes, as far as can be."""
-    memory = Memory([function], set(filter(_is_users, list(sys.modules))))
+    modules = _users_modules()
+    memory = Memory([function], modules)
     snapshot = Snapshot(settings.of_any_thread())
     try:
         yield
     finally:
+        for name in _users_modules() - modules:
+            _forget(name)
         snapshot.restore()
         memory.restore()
+
+
+def _forget(module: str) -> None:
+    """So that the next import runs it anew."""
+    parent, _, child = module.rpartition(".")
+    del sys.modules[module]
+    if parent in sys.modules:
+        vars(sys.modules[parent]).pop(child, None)
+
+
+def _users_modules() -> set[str]:
+    return set(filter(_is_users, list(sys.modules)))
 
 
 def _is_users(name: str) -> bool:

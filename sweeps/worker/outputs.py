@@ -46,6 +46,9 @@ def metric_cells(metrics: Mapping[str, Any], mask: Mask = str) -> tuple[dict[str
             cells[name] = value
             finite = finite and math.isfinite(value)
             continue
+        if type(value) is int:
+            cells[name] = cell(value)
+            continue
         try:
             value = _masked(plain(_unwrapped(value)), mask)
         except TypeError as error:

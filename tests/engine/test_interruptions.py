@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 import sweeps
+from sweeps.compute import deaths
 from sweeps.results import Run
 
 TRAIN = """
@@ -60,6 +61,13 @@ def assert_same(one, other):
         assert ours.to_dict() == theirs.to_dict()
 
 
+def run_quickly(out, calls):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NAP", "0")
+        patch.setenv("CALLS", str(calls))
+        sweeps.run("spec.yaml", out, workers=2)
+
+
 def wait_until(condition, process):
     for _ in range(2400):
         assert process.poll() is None, process.stdout.read()
@@ -75,8 +83,8 @@ def test_a_stopped_or_killed_run_goes_on_from_its_checkpoints(project, form):
     project.write("train.py", TRAIN)
     project.write("spec.yaml", f"{FORMS[form]}\ngrid: {{x: [1, 2]}}")
     command, calls = ("run", "spec.yaml", "--workers", 2, "--out"), project.path / "calls"
-    project.sweeps(*command, "whole", NAP="0", CALLS=str(project.path / "other"))
-    slow = {"NAP": "0.7", "CALLS": str(calls)}
+    run_quickly("whole", project.path / "other")
+    slow = {"NAP": "0.4", "CALLS": str(calls)}
 
     process = project.start(*command, "out", **slow)
     wait_until(lambda: len(Run("out").manifest.checkpoints) == 2, process)
@@ -91,7 +99,8 @@ def test_a_stopped_or_killed_run_goes_on_from_its_checkpoints(project, form):
     process = project.start(*command, "out", **slow)
     wait_until(lambda: len(sweeps.load("out", "progress")) > len(done), process)
     process.kill()
-    project.sweeps(*command, "out", NAP="0", CALLS=str(calls))
+    process.wait()
+    run_quickly("out", calls)
     assert_same("out", "whole")
     assert all(calls.read_text().splitlines().count(line) == 1 for line in done)
     assert not Run("out").manifest.checkpoints and not list(Path("out").glob(".checkpoints/*"))
@@ -103,7 +112,7 @@ def test_signals_to_random_processes_at_random_moments_change_nothing(project):
     space = f"space: {{x: {{low: 1, high: 9999}}}}, candidates: {KILLS}, parallel: 3"
     project.write("spec.yaml", f"{FORMS['function']}\nsearch: {{{space}, minimize: weight}}")
     command, calls = ("run", "spec.yaml", "--workers", 2, "--out"), str(project.path / "calls")
-    project.sweeps(*command, "whole", NAP="0", CALLS=calls)
+    run_quickly("whole", calls)
 
     rng, process = random.Random(0), None
     for _ in range(KILLS):
@@ -124,6 +133,47 @@ def test_signals_to_random_processes_at_random_moments_change_nothing(project):
                 victim.send_signal(number)
     process.terminate()
     process.wait(90)
-    project.sweeps(*command, "out", NAP="0", CALLS=calls)
+    run_quickly("out", calls)
     assert_same("out", "whole")
     assert sweeps.best("out").x.tolist() == sweeps.best("whole").x.tolist()
+
+
+def test_a_worker_that_dies_whenever_it_returns_is_given_up(project):
+    source = """
+        import os, psutil, signal, time
+        def f(x):
+            if x == 1:
+                actor = next(p for p in psutil.Process().parents() if "ray::" in p.name())
+                actor.kill()
+                time.sleep(60)
+            return x
+    """
+    project.write("f.py", source)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(deaths.CHANCES, "node", 2)  # each costs a new actor
+        rows = sweeps.run({"experiment": "f.py:f", "grid": {"x": range(4)}})
+    assert rows.status.tolist() == ["ok", "failed", "ok", "ok"]
+    assert "died 2 times: its worker or its node was lost" in rows.error[1]
+
+
+@pytest.mark.cluster  # it reckons with the machine's free memory, so it must run alone
+def test_trials_that_fit_one_at_a_time_are_not_blamed_for_the_nodes_memory(project):
+    source = """
+        import time
+        def f(gigabytes, n):
+            held = b"1" * int(gigabytes * 2**30)
+            time.sleep(2)
+            return len(held)
+    """
+    memory = psutil.virtual_memory()
+    if memory.available < 10 * 2**30:
+        pytest.skip("needs 10 GB of free memory")
+    project.write("f.py", source)
+    cases = "[{gigabytes: 2.5, n: 0}, {gigabytes: 2.5, n: 1}, {gigabytes: 5, n: 2}]"
+    project.write("spec.yaml", f"experiment: f.py:f\ngrid: {{case: {cases}}}")
+    threshold = (memory.total - memory.available + 4.3 * 2**30) / memory.total
+    options = {"code": 1, "RAY_memory_usage_threshold": str(threshold)}
+    project.sweeps("run", "spec.yaml", "--out", "out", "--workers", 2, **options)
+    rows = sweeps.load("out").sort_values("n")
+    assert rows.status.tolist() == ["ok", "ok", "failed"]
+    assert "alone on its node" in rows.error.iloc[2] and "memory" in rows.error.iloc[2]

@@ -13,7 +13,7 @@ import pytest
 import sweeps
 from sweeps.results.loading import Run
 
-pytestmark = pytest.mark.usefixtures("shared_ray", "project")
+pytestmark = pytest.mark.usefixtures("project")
 
 
 def run(experiment, out="out", **spec):

@@ -8,8 +8,6 @@ import pytest
 import sweeps
 from sweeps.worker.commands import Reader
 
-pytestmark = pytest.mark.usefixtures("shared_ray")
-
 
 def test_an_argparse_script_with_patterns(project):
     script = """

@@ -5,12 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pytest
 
 import sweeps
 from sweeps.worker import printed
-
-pytestmark = pytest.mark.usefixtures("shared_ray")
 
 
 def test_each_trial_has_its_own_files_and_the_originals_stay(project):
@@ -120,7 +117,8 @@ def test_no_variable_that_could_be_a_secret_is_stored_or_shown(project, capsys):
                 subprocess.run(["false", url, word, text], check=True)
             if how == "crash":
                 os.abort()
-            return sweeps.Result({"nested": [text]}, {"t": {"a": [text], "b": [[text]]}}, {word: text})
+            tables = {"t": {"a": [text], "b": [[text]]}}
+            return sweeps.Result({"nested": [text]}, tables, {word: text})
     """
     project.write("f.py", source)
     variables = {"ADDRESS": "pg://u:madeup-1@db/x", "WORD": "madeup2", "OTHER": "madeup 3/a+b\\"}

@@ -12,8 +12,6 @@ import pytest
 
 import sweeps
 
-pytestmark = pytest.mark.usefixtures("shared_ray")
-
 # Each part reports what it finds, and then spoils it.
 LEAKY = """
     import argparse, collections, functools, logging, math, os, random, signal, sys, warnings
@@ -54,9 +52,10 @@ LEAKY = """
         found = [
             DEFAULTS, COUNT, ARRAY.tolist(), RNG.random(), vars(OPTIONS), list(QUEUE), list(SEEN),
             MODEL.layers, Model._made, NEXT(), history, late.CALLS, late.ARGUMENTS, sys.argv[1:],
-            os.environ.get("LEAK"), "leak" in sys.path, np.geterr(), math.tau, sys.getrecursionlimit(),
+            os.environ.get("LEAK"), "leak" in sys.path, np.geterr(), math.tau,
+            sys.getrecursionlimit(),
             len(logging.root.handlers), os.path.exists("made"), open("base.txt").read(),
-            "error" in [rule[0] for rule in warnings.filters], hasattr(leaky, "mark"),
+            warnings.filters[0][2] is FutureWarning, hasattr(leaky, "mark"),
         ]
         found = __import__("json").dumps(found)
         DEFAULTS["momentum"], COUNT, OPTIONS.rate, leaky.mark = x, x, x, x
@@ -65,7 +64,8 @@ LEAKY = """
         Model._made += 1
         math.tau = os.environ["LEAK"] = str(x)
         sys.path.append("leak"), sys.argv.append("leak"), sys.setrecursionlimit(5000)
-        logging.basicConfig(filename="train.log"), logging.warning(x), warnings.simplefilter("error")
+        logging.basicConfig(filename="train.log"), logging.warning(x)
+        warnings.simplefilter("error", FutureWarning)
         open("base.txt", "w").write("spoilt"), os.mkdir("made"), os.chdir("made")
         return {"found": found, "caches": data() + MODEL.table + cached.data()}
 """
@@ -153,11 +153,11 @@ def test_generators_and_hashes_repeat_and_variables_come_before_python(project, 
             import numba
             compiled = numba.njit(lambda: np.random.rand() + random.random())()
             draws = compiled, random.random(), np.random.random()
-            return {"draws": draws, "fixed": [hash("a"), ON_IMPORT], "path": os.environ["PATH"][-9:]}
+            path = os.environ["PATH"][-9:]
+            return {"draws": draws, "fixed": [hash("a"), ON_IMPORT], "path": path}
     """
     project.write("f.py", source)
     project.write("lib/elsewhere.py", "")
-    sys.path.append(str(project.path / "lib"))
     variables = {"PYTHONPATH": str(project.path / "lib"), "PATH": "${PATH}:/extra"}
     spec = {"experiment": "f.py:f", "repeats": 3, "runtime_env": {"env_vars": variables}}
     one, two = (sweeps.run(spec, str(workers), workers=workers) for workers in (1, 2))
