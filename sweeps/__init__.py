@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from sweeps.api import predict as predict
     from sweeps.api import run as run
+    from sweeps.engine.dropping import drop as drop
     from sweeps.engine.replaying import replay as replay
     from sweeps.engine.stored import stored as stored
     from sweeps.errors import SpecError as SpecError
@@ -31,6 +32,7 @@ _HOMES = {
     "StoredTrial": "protocol",
     "SweepError": "errors",
     "best": "results.best",
+    "drop": "engine.dropping",
     "experiment": "protocol",
     "load": "results.loading",
     "log": "protocol",

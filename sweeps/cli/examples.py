@@ -4,7 +4,7 @@ from pathlib import Path
 
 from sweeps.errors import SpecError, suggestion
 from sweeps.planning import spec
-from sweeps.storage.store import plain_errors
+from sweeps.storage.disk import plain_errors
 
 
 def listing() -> str:

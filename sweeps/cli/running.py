@@ -56,7 +56,7 @@ def replay(
     import pandas as pd
 
     from sweeps.engine import replaying
-    from sweeps.storage.store import plain_errors, write_file
+    from sweeps.storage.disk import plain_errors, write_file
     from sweeps.views import Table, formats
 
     id_, result, pairs = replaying.replay_beside_stored(folder, trial)

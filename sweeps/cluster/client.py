@@ -21,7 +21,7 @@ from ray.job_submission import JobDetails, JobStatus, JobSubmissionClient
 from sweeps.cluster.head import LINK
 from sweeps.compute.attach import TOKEN_ADVICE
 from sweeps.errors import SpecError, SweepError, suggestion
-from sweeps.storage.folder import MANIFEST
+from sweeps.storage.manifest import MANIFEST
 
 TIMEOUTS = (5, 120)  # to connect, and between bytes
 

@@ -14,7 +14,8 @@ from sweeps.cluster import packer
 from sweeps.cluster.client import Cluster
 from sweeps.cluster.head import LINK
 from sweeps.errors import SweepError
-from sweeps.storage.folder import MANIFEST, Folder
+from sweeps.storage.folder import Folder
+from sweeps.storage.manifest import MANIFEST
 
 WORTH_PACKING = 500  # files; starting a job takes about as long as that many requests
 

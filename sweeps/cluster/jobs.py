@@ -27,8 +27,9 @@ from sweeps.engine import progress, runner
 from sweeps.errors import SpecError, SweepError, suggestion
 from sweeps.planning.plan import Plan
 from sweeps.storage.copying import Copier, follows
+from sweeps.storage.disk import plain_errors
 from sweeps.storage.folder import Folder
-from sweeps.storage.store import Store, plain_errors
+from sweeps.storage.store import Store
 from sweeps.views import Table, formats
 
 QUIET_SECONDS = 15  # then `submit` says what it is waiting for

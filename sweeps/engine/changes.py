@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sweeps.code.observing import Observed
 from sweeps.planning.plan import Plan
-from sweeps.storage.folder import Manifest
+from sweeps.storage.manifest import Manifest
 
 MAX_ABSENT = 1000  # names that are looked for again during the run
 

@@ -2,6 +2,9 @@
 
 import pickle
 from collections import ChainMap
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
@@ -9,16 +12,23 @@ from unittest.mock import patch
 
 import pyarrow.compute as pc
 
+from sweeps.catalog import EXPERIMENTS
 from sweeps.code import program
+from sweeps.code.command import Command
 from sweeps.errors import SpecError
 from sweeps.planning.attachments import Attachments
-from sweeps.planning.parameters import Parameters
+from sweeps.planning.parameters import Parameters, Setting
 from sweeps.planning.signature import signature_of
 from sweeps.planning.spec import Origin
 from sweeps.protocol import Data
 from sweeps.storage import columns
-from sweeps.storage.folder import INPUTS, Folder
-from sweeps.values import json_text
+from sweeps.storage.folder import Folder
+from sweeps.storage.manifest import INPUTS, MANIFEST, Manifest
+from sweeps.storage.pickles import NotPlainError, load_plain
+from sweeps.trial import Attached
+from sweeps.values import digest, json_text
+
+Unpickle = Callable[[bytes], Any]
 
 
 class Call(NamedTuple):
@@ -34,45 +44,51 @@ class Call(NamedTuple):
     keep: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True)
+class NotLoaded:
+    """Stands for an argument that is lost, or that cannot be loaded without running code."""
+
+    reason: str
+
+
 def rebuild(results: Folder, trial: str) -> Call:
     """The call of a stored trial. This imports and unpickles whatever the folder names."""
+    row = stored_row(results, trial)
     # cloudpickle would otherwise load the stored classes over the caller's live ones.
     with patch("cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID", {}):
-        return _rebuilt(results, trial)
+        call = _call(results, row, _program(results), Attachments, pickle.loads)
+    require_arguments(call)
+    return call
 
 
-def _rebuilt(results: Folder, trial: str) -> Call:
-    manifest, row = results.manifest, stored_row(results, trial)
-    origin = Origin(manifest.name, Path(manifest.spec_folder))
-    if name := manifest.spec.get("pickle"):
-        code = program.find(pickle.loads(results.read(f"{INPUTS}/{name}")), origin.folder)
-    else:
-        code = program.find(manifest.spec["experiment"], origin.folder)
-    function = code.load()
-    revision = manifest.revision if name else code.revision(program.options_of(function))
+def rebuild_built_in(results: Folder, row: dict[str, Any]) -> Call | None:
+    """The call of a built-in's trial, made of plain data alone. None for any other trial."""
+    spec = results.manifest.spec
+    if spec.get("experiment") not in EXPERIMENTS or spec.get("pickle") or spec.get("command"):
+        return None
+    call = _call(results, row, _program(results), _PlainAttachments, load_plain)
+    return call._replace(workdir=Path())  # modules are also looked for in the working folder
 
-    read_trial = resolve_name("sweeps:stored")
-    parameters = Parameters(code, signature_of(code), Attachments(code, origin, read_trial))
-    typed = [
-        pickle.loads(results.read(n)) for n in results.listing(INPUTS) if n.endswith(".values")
-    ]
-    given, setting = {}, {}
-    for key in (key for key in manifest.parameters if key in row):
-        value, mark = row[key], row.get(f"{key}_digest")
-        if mark and results.exists(f"{INPUTS}/{mark}"):
-            given[key] = Data(mark, value, results.read(f"{INPUTS}/{mark}"))
-        elif mark and results.exists(f"{INPUTS}/{mark}.pickle"):
-            given[key] = pickle.loads(results.read(f"{INPUTS}/{mark}.pickle"))
-        elif parameters.was_set(key, value):
-            forms = ChainMap(*(each.get(key, {}) for each in typed))
-            setting[key] = parameters.accept(key, forms.get(json_text(value), value), key)
-    arguments = parameters.arguments(setting) | given
-    if "seed" in parameters.supplied:
-        arguments["seed"] = row["seed"]
-    return Call(code, arguments, parameters.supplied, row, origin.folder, revision)
+
+def plain_arguments(results: Folder, row: dict[str, Any]) -> dict[str, Any]:
+    """A trial's arguments as far as the folder tells them, without a look at its function."""
+    forms, arguments = _typed_forms(results, load_plain), {}
+    for name, value, mark in _parameters(results.manifest, row):
+        if mark:
+            arguments[name] = _kept(results, name, value, mark, load_plain)
+        else:
+            arguments[name] = forms(name, value)
+    return arguments | {"seed": row["seed"]}
+
+
+def require_arguments(call: Call) -> None:
+    for argument in call.arguments.values():
+        if isinstance(argument, NotLoaded):
+            raise SpecError(f"trial {call.row['trial']} cannot run again: {argument.reason}")
 
 
 def stored_row(results: Folder, trial: str) -> dict[str, Any]:
+    """The row of the one trial whose id starts with `trial`."""
     rows = []
     if trial and "trials" in results.manifest.tables:
         matches = results.table("trials", filters=pc.starts_with(pc.field("trial"), trial))
@@ -81,3 +97,121 @@ def stored_row(results: Folder, trial: str) -> dict[str, Any]:
         count = "several trials" if rows else "no trial"
         raise SpecError(f"{results.place} has {count} whose id starts with {trial!r}")
     return rows[0]
+
+
+class _PlainAttachments(Attachments):
+    """Reads the data files that a folder names, but imports none of its functions."""
+
+    def data(self, name: str, value: Any, key: str) -> tuple[str, str]:
+        if not self.origin.path(str(value)).is_file():
+            raise SpecError(f"{key} = {value!r}: there is no such file")
+        return super().data(name, value, key)
+
+    def function(self, value: Any, convert: Callable[[Any], bytes], key: str) -> tuple[str, str]:
+        raise SpecError(f"{key} = {value!r} is code, which only `replay` runs")
+
+
+def _program(results: Folder) -> program.Program:
+    manifest = results.manifest
+    spec, home = manifest.spec, _origin(manifest).folder
+    if not spec:
+        raise SpecError(f"{results.place}/{MANIFEST} is lost, and with it what the trials ran")
+    if spec.get("command"):
+        return program.of_command(Command.parse(spec["command"], spec.get("metrics") or {}), home)
+    if not (name := spec.get("pickle")):
+        return program.find(spec["experiment"], home)
+    if not results.exists(f"{INPUTS}/{name}"):
+        raise SpecError(
+            f"{results.place} lacks the function {manifest.experiment}, as every mirror does; "
+            "run the sweep into it again, which puts the function back"
+        )
+    return program.find(pickle.loads(results.read(f"{INPUTS}/{name}")), home)
+
+
+def _call(
+    results: Folder,
+    row: dict[str, Any],
+    code: program.Program,
+    attachments: type[Attachments],
+    unpickle: Unpickle,
+) -> Call:
+    manifest, code = results.manifest, code.at_revision(row["revision"])
+    origin, signature = _origin(manifest), signature_of(code)
+    revision = (
+        manifest.revision if manifest.spec.get("pickle") else code.revision(signature.options)
+    )
+    read_trial = resolve_name("sweeps:stored")
+    parameters = Parameters(code, signature, attachments(code, origin, read_trial))
+    forms = _typed_forms(results, unpickle)
+    given: dict[str, Any] = {}
+    setting: Setting = {}
+    for name, value, mark in _parameters(manifest, row):
+        if mark:
+            given[name] = _kept(results, name, value, mark, unpickle)
+            if isinstance(given[name], NotLoaded):
+                with suppress(SpecError):  # the original will do, if it has not changed
+                    original = parameters.accept(name, value, name)
+                    if original.sent == Attached(mark):
+                        given[name] = original.given
+        elif parameters.was_set(name, value):
+            setting[name] = parameters.accept(name, forms(name, value), name)
+    arguments = parameters.arguments(setting) | given
+    if "seed" in parameters.supplied:
+        arguments["seed"] = row["seed"]
+    if "trial" in parameters.supplied:  # an Optuna objective, which may ask for its number
+        arguments["candidate"] = row["candidate"]
+    keep = tuple(manifest.spec.get("keep") or ())
+    end_at = _last_step(results, row)
+    return Call(code, arguments, parameters.supplied, row, origin.folder, revision, end_at, keep)
+
+
+def _origin(manifest: Manifest) -> Origin:
+    return Origin(manifest.name, Path(manifest.spec_folder))
+
+
+def _parameters(manifest: Manifest, row: dict[str, Any]) -> list[tuple[str, Any, str | None]]:
+    """Each one's name and cell, and its digest if it counts by content."""
+    digests = {f"{name}_digest" for name in manifest.parameters}
+    names = [name for name in manifest.parameters if name in row and name not in digests]
+    return [(name, row[name], row.get(f"{name}_digest")) for name in names]
+
+
+def _kept(results: Folder, name: str, value: Any, mark: str, unpickle: Unpickle) -> Any:
+    """The folder's copy of an argument that counts by content."""
+    place = f"{results.place}/{INPUTS}"
+    with suppress(FileNotFoundError):
+        if digest(content := results.read(f"{INPUTS}/{mark}")) == mark:
+            return Data(mark, value, content)
+    try:
+        return unpickle(results.read(f"{INPUTS}/{mark}.pickle"))
+    except FileNotFoundError:
+        return NotLoaded(f"{place} has no sound copy of {name} = {value!r}")
+    except NotPlainError as error:
+        return NotLoaded(f"{name} is not plain data ({error}), so only `replay` loads it")
+
+
+def _typed_forms(results: Folder, unpickle: Unpickle) -> Callable[[str, Any], Any]:
+    """Gives a cell the type that it was given in: a column cannot tell a tuple from a list."""
+    records = []
+    for path in results.listing(INPUTS):
+        if path.endswith(".values"):
+            with suppress(NotPlainError):
+                records.append(unpickle(results.read(path)))
+
+    def form(name: str, value: Any) -> Any:
+        return ChainMap(*(each.get(name, {}) for each in records)).get(json_text(value), value)
+
+    return form
+
+
+def _last_step(results: Folder, row: dict[str, Any]) -> int | None:
+    """The step at which a search ended the trial."""
+    search = results.manifest.spec.get("search")
+    if row["phase"] == "grid":
+        return None
+    if search and row["status"] != "stopped":
+        return search.get("max_steps")
+    if "progress" not in results.manifest.tables or "step" not in results.schema("progress").names:
+        return None
+    steps = results.table("progress", ["step"], pc.field("trial") == row["trial"])
+    return pc.max(steps["step"]).as_py()

@@ -25,9 +25,10 @@ from sweeps.planning.spec import Origin, Spec
 from sweeps.planning.steps import make_plan
 from sweeps.protocol import StoredTrial
 from sweeps.results.loading import Run
-from sweeps.storage import columns
-from sweeps.storage.copying import Mirror
-from sweeps.storage.folder import INPUTS, Folder, Manifest, refuse_keys
+from sweeps.storage import columns, trust
+from sweeps.storage.folder import Folder, refuse_keys
+from sweeps.storage.manifest import Manifest
+from sweeps.storage.mirror import Mirror
 from sweeps.storage.store import Store
 from sweeps.trial import FAILURES
 from sweeps.values import digest
@@ -72,8 +73,8 @@ def _continuing(plan: Plan, manifest: Manifest) -> Plan:
 
 
 def forecast(plan: Plan, path: Path, retry: bool) -> str:
-    folder = Folder(path)
-    manifest = folder.manifest if folder.exists() else Manifest()
+    folder = Folder(path, lenient=True)
+    manifest = folder.manifest_or_empty
     plan = _continuing(plan, manifest)
     lines = [tally(plan, take_survey(plan, folder, manifest, retry), path)]
     if changed := differences(plan, Watch(plan, manifest), manifest):
@@ -87,7 +88,7 @@ def carry_out(
     """`accepted` is called once nothing more can be refused."""
     choices.check()
     progress = Progress()
-    with Store.open(path) as store:
+    with Store.open(path, progress.say) as store:
         mirror = Mirror(choices.mirror, store, progress.say) if choices.mirror else None
         plan = plan if choices.fresh else _continuing(plan, store.manifest)
         watch = Watch(plan, store.manifest)
@@ -101,6 +102,7 @@ def carry_out(
         for note in watch.notes:
             progress.say(note)
         _declare(plan, store, watch, bool(changed))
+        trust.grant(path, store.manifest)
         survey = take_survey(plan, store.folder(), store.manifest, choices.retry)
         progress.say(tally(plan, survey, path))
         recorder = Recorder(plan, store, survey.retried | survey.stopped)
@@ -159,7 +161,7 @@ def _must_start_over(plan: Plan, store: Store, changed: list[str], choices: Choi
 
 def _declare(plan: Plan, store: Store, watch: Watch, changed: bool) -> None:
     """Make this spec the folder's latest."""
-    previous, ids = store.manifest.plan, plan.ids.tobytes()
+    ids = plan.ids.tobytes()
     with store.commit() as manifest:
         manifest.experiment, manifest.revision = plan.program.name, plan.revision
         manifest.name, manifest.spec = plan.origin.name, plan.record()
@@ -183,5 +185,3 @@ def _declare(plan: Plan, store: Store, watch: Watch, changed: bool) -> None:
         manifest.defaults = manifest.defaults | plan.parameters.default_identities
         if isinstance(plan.program.reference, bytes):
             store.add_input(manifest.spec["pickle"], plan.program.reference)
-    if previous and previous != manifest.plan:
-        (store.path / INPUTS / previous).unlink(missing_ok=True)

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from sweeps.engine.progress import failures
 from sweeps.planning.plan import Plan
 from sweeps.storage import columns
-from sweeps.storage.folder import Folder, Manifest
+from sweeps.storage.folder import Folder
+from sweeps.storage.manifest import Manifest
 from sweeps.trial import FAILURES
 
 

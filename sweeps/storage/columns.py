@@ -1,12 +1,13 @@
 """One Arrow type for a column, whatever order its values arrive in.
 
-Null widens to anything, and integers to floats; true and false widen to numbers, except in the
-`parameters`, where they are other settings than 1 and 0. Values with no common type are all stored
-as JSON text, which the field's metadata records.
+Null widens to anything, and a type to a wider one that holds every value exactly. True and false
+widen to numbers, except in the `parameters`, where they are other settings than 1 and 0. Values
+with no common type are all stored as JSON text, which the field's metadata records.
 """
 
 import json
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -21,7 +22,9 @@ TRIAL_TYPES = {
     "seconds": pa.float64(),
 }
 _TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
-_EXACT = 2**53  # past this, an integer does not survive as a float
+EXACT_INTEGERS = 2**53  # past this, an integer does not survive as a float
+
+Values = Callable[[int, str], Iterable[pa.ChunkedArray]]  # by a schema's place and a column's name
 
 
 def metric_column(metric: str, parameters: Container[str]) -> str:
@@ -68,23 +71,26 @@ def to_rows(table: pa.Table) -> list[dict[str, Any]]:
     ]
 
 
-def widen(schemas: Iterable[pa.Schema], parameters: Container[str] = ()) -> pa.Schema:
-    fields: dict[str, pa.Field] = {}
-    previous = None
-    for schema in schemas:
-        if previous is None or not same(schema, previous):
-            for field in schema:
-                fields[field.name] = _wider(
-                    fields.get(field.name, field), field, field.name in parameters
-                )
-        previous = schema
-    return pa.schema(fields.values())
+def widen(
+    schemas: Sequence[pa.Schema], values: Values, parameters: Container[str] = ()
+) -> pa.Schema:
+    """The schema that holds the rows of all. `values` is asked only where types differ."""
+    if all(same(schema, schemas[0]) for schema in schemas[1:]):
+        return schemas[0] if schemas else pa.schema([])
+    columns: dict[str, dict[int, pa.Field]] = {}
+    for at, schema in enumerate(schemas):
+        for field in schema:
+            columns.setdefault(field.name, {})[at] = field
+    return pa.schema(
+        _common_field(name, fields, values, name in parameters) for name, fields in columns.items()
+    )
 
 
 def in_trial_order(schema: pa.Schema, parameters: Iterable[str]) -> pa.Schema:
     """Metrics go by name, since the order in which they first appear is a matter of chance."""
-    order = dict.fromkeys(["trial", *parameters, *FACTS, *sorted(schema.names)])
-    return pa.schema(schema.field(name) for name in order if name in schema.names)
+    fields = {field.name: field for field in schema}
+    order = dict.fromkeys(["trial", *parameters, *FACTS, *sorted(fields)])
+    return pa.schema(fields[name] for name in order if name in fields)
 
 
 def with_parameters(
@@ -105,23 +111,25 @@ def same(one: pa.Schema, other: pa.Schema) -> bool:
 
 
 def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """A table in a schema that `widen` has made for it."""
     if same(table.schema, schema):
         return table
-    arrays = []
+    arrays, present = [], set(table.column_names)
     for field in schema:
-        if field.name not in table.column_names:
+        if field.name not in present:
             arrays.append(pa.nulls(len(table), field.type))
         elif is_json(field) and not is_json(table.field(field.name)):
             texts = [v if v is None else _text(v) for v in table[field.name].to_pylist()]
             arrays.append(pa.array(texts, pa.string()))
         else:
-            arrays.append(table[field.name].cast(field.type, safe=False))
+            arrays.append(table[field.name].cast(field.type))
     return pa.Table.from_arrays(arrays, schema=schema)
 
 
 def concatenate(tables: Sequence[pa.Table], parameters: Container[str] = ()) -> pa.Table:
-    schema = widen((table.schema for table in tables), parameters)
-    return pa.concat_tables(conform(table, schema) for table in tables)
+    """The rows of tables whose columns and types may differ."""
+    schema = widen([t.schema for t in tables], lambda at, name: [tables[at][name]], parameters)
+    return pa.concat_tables([conform(table, schema) for table in tables] or [pa.table({})])
 
 
 def _common_type(cells: Sequence[Any], strict: bool) -> pa.DataType | None:
@@ -129,26 +137,51 @@ def _common_type(cells: Sequence[Any], strict: bool) -> pa.DataType | None:
     if not strict and kinds & {int, float}:
         kinds.discard(bool)
     if kinds == {int, float}:
-        fits = all(abs(c) <= _EXACT for c in cells if type(c) is int)
+        fits = all(abs(c) <= EXACT_INTEGERS for c in cells if type(c) is int)
         return pa.float64() if fits else None
     return pa.null() if not kinds else _TYPES.get(kinds.pop()) if len(kinds) == 1 else None
 
 
-def _wider(one: pa.Field, other: pa.Field, strict: bool) -> pa.Field:
-    if not is_json(one) and not is_json(other):
-        if one.type == other.type:
-            return one
-        for flag, number in (one, other), (other, one):
-            if not strict and flag.type == pa.bool_() and number.type in (pa.int64(), pa.float64()):
-                return number
-        if {one.type, other.type} == {pa.float32(), pa.int64()}:
-            return one.with_type(pa.float64())
-        try:
-            both = [pa.schema([one]), pa.schema([other])]
-            return pa.unify_schemas(both, promote_options="permissive").field(0)
-        except pa.ArrowException:
-            pass
-    return pa.field(one.name, pa.string(), metadata=JSON)
+def _common_field(
+    name: str, fields: Mapping[int, pa.Field], values: Values, strict: bool
+) -> pa.Field:
+    if not any(map(is_json, fields.values())):
+        typed = {at: field.type for at, field in fields.items() if field.type != pa.null()}
+        for kind in _wider_types(list(dict.fromkeys(typed.values())), strict):
+            changing = (v for at, own in typed.items() if own != kind for v in values(at, name))
+            if all(_survives(column, kind) for column in changing):
+                return pa.field(name, kind)
+    return pa.field(name, pa.string(), metadata=JSON)
+
+
+def _wider_types(kinds: list[pa.DataType], strict: bool) -> Iterator[pa.DataType]:
+    """The types that might hold all of these, the most natural first."""
+    if len(kinds) < 2:
+        yield kinds[0] if kinds else pa.null()
+        return
+    if not strict and any(pa.types.is_integer(k) or pa.types.is_floating(k) for k in kinds):
+        kinds = [kind for kind in kinds if kind != pa.bool_()]
+    if any(map(pa.types.is_floating, kinds)) and any(map(pa.types.is_integer, kinds)):
+        kinds = [*kinds, pa.float64()]
+    if any(map(pa.types.is_decimal, kinds)):
+        if any(map(pa.types.is_floating, kinds)):
+            return
+        kinds = [pa.decimal128(20) if pa.types.is_integer(kind) else kind for kind in kinds]
+    if pa.string() in kinds and any("binary" in str(kind) for kind in kinds):
+        return  # Arrow would make bytes of the text
+    with suppress(pa.ArrowException):
+        schemas = [pa.schema([("", kind)]) for kind in kinds]
+        yield pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+        # A finer unit of time has a shorter range, and a signed integer a lower top.
+        yield from (kind for kind in kinds if pa.types.is_temporal(kind) or kind == pa.uint64())
+
+
+def _survives(column: pa.ChunkedArray, kind: pa.DataType) -> bool:
+    try:
+        column.cast(kind)  # which refuses to change a value
+    except pa.ArrowException:
+        return False
+    return True
 
 
 def _text(value: Any) -> str:

@@ -1,151 +1,180 @@
 """Brings one copy of a results folder up to date with another, for mirrors and for `fetch`."""
 
-import threading
-from collections.abc import Callable, Iterator
+import json
+import shutil
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
-import pyarrow.fs
-
-from sweeps.errors import SpecError, SweepError
-from sweeps.storage.folder import FILES, INPUTS, JOURNAL, MANIFEST, STAGING, Folder
-from sweeps.storage.store import PART, Store, write_file
-
-MIRROR_SECONDS = 2
+from sweeps.storage import disk, files
+from sweeps.storage.files import Versions
+from sweeps.storage.folder import BLOCK, TRANSFERS, Folder
+from sweeps.storage.manifest import (
+    CHECKPOINTS,
+    FILES,
+    INPUTS,
+    JOURNAL,
+    MANIFEST,
+    PENDING,
+    SPARE,
+    STAGING,
+    Manifest,
+)
+from sweeps.storage.store import write_spare
 
 
 class Copier:
-    """Parts never change, so only missing names move; the manifest goes last."""
+    """Copies what the target lacks, and the manifest last.
 
-    def __init__(self, target: Folder) -> None:
-        self.target = target
-        self.parts = set(target.manifest.paths()) if target.exists() else set()
-        self.extras = {*target.listing(FILES), *target.listing(INPUTS)}
-        self.copied = target.manifest if target.exists() else None
+    It deletes only what the target's own manifest listed, or it has copied itself, and the source
+    has given up. With `mirror`, pickled code is left out.
+    """
+
+    def __init__(self, target: Folder, mirror: bool = False) -> None:
+        self.target, self.mirror = target, mirror
+        self.local = Path(target.root) if target.fs.type_name == "local" else None
+        self.manifest = manifest = target.manifest_or_empty
+        self.claimed = target.exists()
         self.moved = 0  # bytes
+        self.journal = b""
+        self.index: dict[str, Versions] = {}  # the parts of the source's that have been read
+        target.manifest = manifest
+        listed = [] if manifest.guessed else manifest.paths()
+        listed += [f"{INPUTS}/{name}" for name in manifest.inputs]
+        self.ours = {*listed, *(files.indexed_files(target) or ()), *target.leftovers()}
+        versions = dict.fromkeys(listed, "") | files.trial_files(target)
+        tops = {name.partition("/")[0] for name in versions}
+        present = {name for top in tops for name in target.listing(top)}
+        self.has = {name: version for name, version in versions.items() if name in present}
+        self.current = False
 
     def update(self, source: Folder) -> None:
-        source.retrying(lambda: self._update(source))
-
-    def _update(self, source: Folder) -> None:
-        manifest = source.manifest
-        if manifest == self.copied:
+        """The source may be running, and then deletes the parts that it has merged."""
+        if self.current and source.manifest == self.manifest:
+            self._copy_journal(source)
             return
-        parts = set(manifest.paths())
-        listed = [*source.listing(FILES), *source.listing(INPUTS)]
-        extras = {name for name in listed if not name.endswith(".partial")}
-        with ThreadPoolExecutor(4) as threads:
-            names = (parts - self.parts) | (extras - self.extras)
-            self.moved += sum(threads.map(lambda name: self._copy(source, name), names))
+        if not self.claimed:  # so that a copy which is cut short is known for what it is
+            self._write(MANIFEST, self.manifest.encode())
+            self.claimed = True
+        while True:
+            wanted = self._wanted(source)
+            self._copy(source, {n: v for n, v in wanted.items() if self.has.get(n) != v}, wanted)
+            parts = [name for name in source.manifest.paths() if not name.startswith(CHECKPOINTS)]
+            if all(name in self.has for name in parts) or not source.refresh():
+                break
+        self._copy_journal(source)
+        self._commit(source.manifest, self.ours - wanted.keys())
+
+    def _wanted(self, source: Folder) -> Versions:
+        """Each file that belongs to the source's commit. Only trials' files have versions."""
+        inputs = [n for n, mirrored in files.inputs(source).items() if mirrored or not self.mirror]
+        names = [*source.manifest.paths(), *(f"{INPUTS}/{name}" for name in inputs)]
+        return dict.fromkeys(names, "") | files.trial_files(source, self.index)
+
+    def _copy(self, source: Folder, lacking: Versions, wanted: Versions) -> None:
+        """A file that the source has lost is passed over."""
+        if not lacking:
+            return
+        self._note({self.manifest.commit: self._unlisted(lacking)})
+        self.ours.update(lacking)
+        # A shard that has since joined its table is already there, under its former name.
+        joined = [name for name in lacking if f"{STAGING}/{Path(name).name}" in self.has]
+        joined = [name for name in joined if not name.startswith(FILES)]
+        for name in joined:
+            self._duplicate(f"{STAGING}/{Path(name).name}", name)
+        names = lacking.keys() - set(joined)
+        if self.local:
+            sizes = self._download(source, names, self.local, self.ours - wanted.keys())
+        else:
+            sizes = self._upload(source, names)
+        self.has |= {name: lacking[name] for name in [*joined, *sizes]}
+        self.moved += sum(sizes.values())
+
+    def _unlisted(self, lacking: Versions) -> list[str]:
+        """What the target will hold beyond its manifest, if the copy is cut short."""
+        listed = {*self.manifest.paths(), *(f"{INPUTS}/{name}" for name in self.manifest.inputs)}
+        parts = {name for name in {*self.ours, *lacking} if not name.startswith(FILES)}
+        return [*(parts - listed), *(lacking.keys() - self.ours - parts)]
+
+    def _download(
+        self, source: Folder, names: Collection[str], root: Path, replaced: set[str]
+    ) -> dict[str, int]:
+        (root / STAGING).mkdir(parents=True, exist_ok=True)
+        paths = {name: disk.scratch_name(root / STAGING) for name in names}
+        try:
+            source.download_many(paths)
+            arrived = {name: path for name, path in paths.items() if path.exists()}
+            sizes = {name: path.stat().st_size for name, path in arrived.items()}
+            disk.flush_all(arrived.values())
+            files.move_into(root, arrived, replaced)
+        except BaseException:
+            for path in paths.values():
+                path.unlink(missing_ok=True)
+            raise
+        return sizes
+
+    def _upload(self, source: Folder, names: Collection[str]) -> dict[str, int]:
+        sizes = {}
+
+        def upload(name: str) -> None:
+            with suppress(FileNotFoundError), source.open(name) as file:
+                with self.target.fs.open_output_stream(self._place(name), compression=None) as out:
+                    shutil.copyfileobj(file, out, BLOCK)
+                sizes[name] = file.size()
+
+        with ThreadPoolExecutor(TRANSFERS) as threads:
+            list(threads.map(upload, names))
+        return sizes
+
+    def _commit(self, manifest: Manifest, replaced: set[str]) -> None:
+        self._note({self.manifest.commit: self._unlisted({}), manifest.commit: [*replaced]})
+        self._write(MANIFEST, manifest.encode())
+        self.manifest, self.current = manifest, True
+        if self.local:
+            write_spare(self.local, manifest)
+            disk.delete(self.local, replaced)
+        else:
+            self._write(SPARE, manifest.encode())
+            with ThreadPoolExecutor(TRANSFERS) as threads:
+                list(threads.map(self._delete, replaced))
+        self._delete(PENDING)
+        self.ours -= replaced
+        for name in replaced:
+            self.has.pop(name, None)
+
+    def _copy_journal(self, source: Folder) -> None:
         with suppress(FileNotFoundError):
             journal = source.read(JOURNAL)
-            self._write(JOURNAL, journal[: journal.rfind(b"\n") + 1])
-        self._write(MANIFEST, manifest.encode())
-        self.copied = manifest
-        for name in (self.parts - parts) | (self.extras - extras):
-            with suppress(FileNotFoundError):
-                self.target.fs.delete_file(f"{self.target.root}/{name}")
-        self.parts, self.extras = parts, extras
+            if (whole_lines := journal[: journal.rfind(b"\n") + 1]) != self.journal:
+                self._write(JOURNAL, whole_lines)
+                self.journal = whole_lines
 
-    def _copy(self, source: Folder, name: str) -> int:
-        """Returns the number of bytes that moved."""
-        if ".." in Path(name).parts or Path(name).is_absolute():
-            raise SweepError(f"{source.place} lists a file outside itself: {name}")
-        part = PART.fullmatch(Path(name).name)
-        staged = f"{STAGING}/{Path(name).name}"
-        if part and staged in self.parts:  # a shard that has since joined its table
-            self.target.fs.create_dir(f"{self.target.root}/{Path(name).parent}")
-            self.target.fs.copy_file(f"{self.target.root}/{staged}", f"{self.target.root}/{name}")
-            moved = 0
+    def _note(self, pending: dict[str, list[str]]) -> None:
+        self._write(PENDING, json.dumps(pending).encode())
+
+    def _duplicate(self, name: str, copy: str) -> None:
+        if self.local:
+            (self.local / copy).unlink(missing_ok=True)
+            disk.link(self.local / name, self.local / copy)
         else:
-            self._write(name, content := source.read(name))
-            moved = len(content)
-        (self.extras if name.startswith((f"{FILES}/", f"{INPUTS}/")) else self.parts).add(name)
-        return moved
+            self.target.fs.copy_file(self._place(name), self._place(copy))
 
     def _write(self, name: str, content: bytes) -> None:
-        path = f"{self.target.root}/{name}"
-        if isinstance(self.target.fs, pyarrow.fs.LocalFileSystem):
-            write_file(Path(path), content)
+        if self.local:
+            disk.write_file(self.local / name, content)
         else:  # an object appears whole
-            with self.target.fs.open_output_stream(path, compression=None) as stream:
+            with self.target.fs.open_output_stream(self._place(name), compression=None) as stream:
                 stream.write(content)
+
+    def _delete(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            self.target.fs.delete_file(self._place(name))
+
+    def _place(self, name: str) -> str:
+        return f"{self.target.root}/{name}"
 
 
 def follows(later: Folder, earlier: Folder) -> bool:
     """Whether `later` has every run of `earlier`, so that it can replace it with nothing lost."""
-    if not earlier.exists():
-        return True
-    if not later.exists():
-        return False
-    ours, theirs = ([run["id"] for run in each.manifest.runs] for each in (later, earlier))
-    if ours == theirs and ours:
-        return later.manifest.serial >= earlier.manifest.serial
-    return ours[: len(theirs)] == theirs
-
-
-class Mirror:
-    """A copy in an object store that outlives the machine, and that a new one resumes from."""
-
-    def __init__(self, url: str, store: Store, say: Callable[[str], None]) -> None:
-        self.url, self.store, self.say = url.rstrip("/"), store, say
-        try:
-            here, there = Folder(store.path), Folder(self.url)
-            if not follows(here, there):
-                if not follows(there, here):
-                    raise SpecError(
-                        f"--mirror {url} and {store.path} each hold runs that the other lacks; "
-                        "choose another place for one of them"
-                    )
-                with store.commit():  # claims a new folder, in case the copy is cut short
-                    pass
-                Copier(Folder(store.path)).update(there)
-                store.reload()
-                say(f"Resuming from {url}")
-            self.copier = Copier(there)
-        except (OSError, pyarrow.ArrowException) as error:
-            raise SpecError(f"--mirror {url}: {error}") from None
-
-    def keep_archive(self, archive: Path) -> None:
-        path, mark, query = self.url.partition("?")
-        with self._plain_errors():
-            Copier(Folder(f"{path}/archive/{archive.name}{mark}{query}")).update(Folder(archive))
-
-    @contextmanager
-    def following(self) -> Iterator[None]:
-        """Copies in the background, so that a slow or absent store never holds up trials."""
-        self._push()  # a store that refuses to be written is found before work starts
-        stop = threading.Event()
-        thread = threading.Thread(target=self._follow, args=[stop], daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            stop.set()
-            thread.join()
-            self._push()
-
-    def _follow(self, stop: threading.Event) -> None:
-        healthy = True
-        while not stop.wait(MIRROR_SECONDS):
-            try:
-                self._push()
-                healthy = True
-            except SweepError as error:
-                if healthy:
-                    self.say(f"{error} Trying again meanwhile.")
-                healthy = False
-
-    def _push(self) -> None:
-        with self._plain_errors():
-            self.copier.update(Folder(self.store.path))
-
-    @contextmanager
-    def _plain_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise SweepError(
-                f"cannot write to the mirror {self.url}: {error}. {self.store.path} is intact."
-            ) from error
+    return later.manifest_or_empty.continues(earlier.manifest_or_empty)

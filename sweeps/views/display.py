@@ -14,7 +14,7 @@ from sweeps.code import program
 from sweeps.errors import SpecError, suggestion
 from sweeps.results.loading import Place, Run
 from sweeps.results.summary import Choice, summarize
-from sweeps.storage.store import plain_errors, write_file
+from sweeps.storage.disk import plain_errors, write_file
 from sweeps.trial import FAILURES
 from sweeps.views import Item, Picture, Table, formats
 from sweeps.views.summary import readable

@@ -22,8 +22,9 @@ from sweeps.planning import grid
 from sweeps.planning.parameters import text_of
 from sweeps.planning.plan import Plan
 from sweeps.storage import columns
-from sweeps.storage.folder import JOURNAL
-from sweeps.storage.store import Store, plain_errors
+from sweeps.storage.disk import plain_errors
+from sweeps.storage.manifest import JOURNAL
+from sweeps.storage.store import Store
 from sweeps.trial import Outcome, Task
 from sweeps.values import pivot
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from sweeps.errors import SpecError, suggestion
 from sweeps.results.loading import Place, Run
-from sweeps.storage.store import plain_errors, write_file
+from sweeps.storage.disk import plain_errors, write_file
 from sweeps.views import Item, Picture, Table, display, formats
 from sweeps.views.html import overview
 
