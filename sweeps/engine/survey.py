@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from sweeps.engine.progress import failures
 from sweeps.planning.plan import Plan
+from sweeps.planning.search import Search
 from sweeps.storage import columns
 from sweeps.storage.folder import Folder
 from sweeps.storage.manifest import Manifest
@@ -47,11 +48,18 @@ def tally(plan: Plan, survey: Survey, path: Path) -> str:
     spec, done = plan.spec, survey.statuses.total()
     if spec.search:
         studies = f"{plan.size:,} studies of " if plan.size > 1 else ""
-        most = f"{spec.search.candidates:,} " if spec.search.candidates else ""
-        size = f"{studies}{most}candidates x at most {spec.repeats:,} repeats"
+        size = f"{studies}{_budget(spec.search, spec.repeats)}"
         return f"{plan.origin.name}: {size}; {survey.others:,} trials already in {path}"
     size = f"{plan.ids.size:,} trials ({len(plan.distinct):,} settings x {spec.repeats:,} repeats)"
     failed = f" ({count:,} failed)" if (count := failures(survey.statuses)) else ""
     others = f", beside {survey.others:,} of other specs" if survey.others else ""
     left = plan.ids.size - done
     return f"{plan.origin.name}: {size}; {done:,} done{failed}, {left:,} to run, in {path}{others}"
+
+
+def _budget(search: Search, repeats: int) -> str:
+    candidates = f"{search.candidates:,} candidates" if search.candidates else "candidates"
+    if not search.max_steps:
+        return f"{candidates} x at most {repeats:,} repeats"
+    total = f", {search.total_steps:,} in all" if search.total_steps else ""
+    return f"{candidates} x {repeats:,} repeats x at most {search.max_steps:,} steps{total}"

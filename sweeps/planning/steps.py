@@ -30,16 +30,18 @@ def make_plan(
     """`program` is given for a submitted spec, whose code was found on another machine."""
     axes = grid.read_axes(spec.grid)
     _refuse_absurd(spec, math.prod(axis.size for axis in axes))
-    _refuse_twice_set(spec, axes)
 
     program = program or _find_program(spec, origin)
     attachments = Attachments(program, origin, read_trial)
     parameters = Parameters(program, signature_of(program), attachments, spec.params)
+    space = _read_space(spec, parameters)
+    _refuse_twice_set(spec, axes, space)
     points = _accept_points(spec, axes, parameters)
-    _refuse_missing(spec, points, parameters)
+    _refuse_missing(space, points, parameters)
     _refuse_unknown_outputs(spec, parameters.options.keeps)
 
-    space = _read_space(spec, points, parameters)
+    if space:
+        space.rehearse(grid.cross(points))
     trials = GridTrials.none() if spec.search else _enumerate(spec, points, parameters)
     revision = program.revision(parameters.options)
     return Plan(spec, origin, program, revision, parameters, points, *trials, space)
@@ -61,7 +63,7 @@ def _accept_points(
     return [[fixed], *(list(axis.points(accept)) for axis in axes)]
 
 
-def _read_space(spec: Spec, points: list[list[Setting]], parameters: Parameters) -> "Space | None":
+def _read_space(spec: Spec, parameters: Parameters) -> "Space | None":
     if spec.search is None:
         if "trial" in parameters.supplied:
             raise SpecError(
@@ -71,7 +73,7 @@ def _read_space(spec: Spec, points: list[list[Setting]], parameters: Parameters)
         return None
     from sweeps.planning.space import Space  # a grid need not wait for Optuna's import
 
-    return Space(spec.search, parameters, grid.cross(points))
+    return Space(spec, parameters)
 
 
 def _enumerate(spec: Spec, points: list[list[Setting]], parameters: Parameters) -> GridTrials:
@@ -98,11 +100,12 @@ def _refuse_absurd(spec: Spec, size: int) -> None:
         )
 
 
-def _refuse_twice_set(spec: Spec, axes: list[grid.Axis]) -> None:
+def _refuse_twice_set(spec: Spec, axes: list[grid.Axis], space: "Space | None") -> None:
     places: dict[str, Iterable[str]] = {
         "params": spec.params,
         "grid": sorted(name for axis in axes for name in axis.names),
-        "search.space": spec.search.space if spec.search else (),
+        "search.space": sorted(space.names) if space else (),
+        "search.average": sorted(space.averaged) if space else (),
     }
     first: dict[str, str] = {}
     for place, names in places.items():
@@ -111,8 +114,10 @@ def _refuse_twice_set(spec: Spec, axes: list[grid.Axis]) -> None:
                 raise SpecError(f"{name} is set twice: under {first[name]} and under {place}")
 
 
-def _refuse_missing(spec: Spec, points: list[list[Setting]], parameters: Parameters) -> None:
-    searched, function = spec.search.space if spec.search else (), parameters.program.name
+def _refuse_missing(
+    space: "Space | None", points: list[list[Setting]], parameters: Parameters
+) -> None:
+    searched, function = space.always if space else (), parameters.program.name
     for name in parameters.required:
         if name in trial.RESERVED:
             raise SpecError(f"{function}'s parameter {name!r} is a reserved name")

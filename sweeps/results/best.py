@@ -88,8 +88,25 @@ def sign(direction: str) -> int:
 
 def score_columns(run: Run) -> list[str]:
     """Where the `candidates` table has the score for each of `objectives`."""
-    names = [*run.spec["search"]["maximize"], *run.spec["search"]["minimize"]]
-    return ["score"] if len(names) == 1 else [f"score_{name}" for name in names]
+    return score_names([*run.spec["search"]["maximize"], *run.spec["search"]["minimize"]])
+
+
+def score_names(objectives: Sequence[str]) -> list[str]:
+    return ["score"] if len(objectives) == 1 else [f"score_{name}" for name in objectives]
+
+
+def finished(run: Run) -> bool:
+    """Whether a search has used its budget, and has confirmed its winners if it found any."""
+    if run.manifest.search.get("finished") is False:
+        return False
+    if run.manifest.winners:
+        confirming = [trial for winner in run.manifest.winners for trial in winner["trials"]]
+        studies = {winner["study"] for winner in run.manifest.winners}
+        present = run.trials["trial"].isin(confirming).sum() == len(confirming)
+        if not present or len(studies) == len(run.manifest.studies):
+            return bool(present)
+    states = run.load("candidates", ["state"]).get("state", pd.Series())
+    return bool(run.manifest.search) and not states.isin(["dropped", "running"]).any()
 
 
 def _goals(run: Run, minimize: Any, maximize: Any) -> Goals:
@@ -167,8 +184,8 @@ def _search_winners(run: Run, goals: Goals) -> Iterator[Winner]:
 def _leaders(candidates: pd.DataFrame, scores: list[str], goals: Goals) -> list[int]:
     """The numbers of the best candidates so far: complete ones, or else the furthest trained."""
     rows = candidates[candidates["state"] == "complete"]
-    if rows.empty and (candidates["state"] == "stopped").any():
-        rows = candidates[candidates["state"] == "stopped"]
+    if rows.empty and "steps" in candidates:
+        rows = candidates[candidates["state"].isin(["stopped", "running"])].dropna(subset=scores)
         rows = rows[rows["steps"] == rows["steps"].max()]
     return rows.index[pareto_front(rows[scores], goals.values())].tolist()
 

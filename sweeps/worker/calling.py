@@ -30,6 +30,7 @@ def call(
 ) -> Result:
     """What the trial returned, or else what it logged last. Its exceptions pass."""
     supplies = {"seed": seed, "keep": job.keep, "shard": shard}
+    supplied = {name: supplies[name] for name in job.supplied if name in supplies}
     returned = None
     steps.sandbox.seed = seed
     generators.seed(seed)
@@ -38,8 +39,12 @@ def call(
     try:
         if job.program.command:
             returned = commands.run(job.program.command, arguments, seed, steps)
+        elif "trial" in job.supplied:
+            from sweeps.worker import optuna_trial  # imports Optuna
+
+            returned = optuna_trial.run(function, arguments | supplied, steps)
         else:
-            returned = function(**arguments, **{name: supplies[name] for name in job.supplied})
+            returned = function(**arguments, **supplied)
     except BaseException as error:
         # The trial's clean-up may have turned a Halt into another error.
         if not steps.position.halted or isinstance(error, KeyboardInterrupt):
@@ -50,6 +55,8 @@ def call(
     result = outputs.as_result(returned)
     if steps.position.halted or not result.metrics:
         result.metrics = steps.position.metrics
+    elif steps.end_at:  # a search goes by what was logged, whatever else is returned
+        result.metrics = {**steps.position.metrics, **result.metrics}
     return result
 
 

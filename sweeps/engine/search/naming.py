@@ -1,5 +1,6 @@
 """A study's name. Stored studies are found by it, so what it hashes must never change."""
 
+from sweeps.planning.domain import key
 from sweeps.planning.parameters import Setting, text_of
 from sweeps.planning.plan import Plan
 from sweeps.values import digest
@@ -10,8 +11,8 @@ def study_name(plan: Plan, base: Setting, sampler: str) -> str:
 
     A key that is added to `search` may count only where a spec uses it.
     """
-    search = plan.spec.search
-    assert search and plan.space
+    search, space = plan.spec.search, plan.space
+    assert search and space
     method = {
         "maximize": search.maximize,
         "minimize": search.minimize,
@@ -19,5 +20,12 @@ def study_name(plan: Plan, base: Setting, sampler: str) -> str:
         "parallel": search.parallel,
         "prune": search.prune,
     }
-    facts = (plan.program.name, plan.spec.seed, plan.spec.repeats, method, plan.space.identity())
+    added = {
+        "max_steps": search.max_steps,
+        "require": [tuple(requirement) for requirement in search.requirements],
+        "average": search.average and [text_of(fold) for fold in space.folds],
+        "start": [key(start) for start in space.starts] or search.start,
+    }
+    method |= {name: value for name, value in added.items() if value}
+    facts = (plan.program.name, plan.spec.seed, plan.spec.repeats, method, space.identity())
     return digest(f"{facts}{text_of(base)}")

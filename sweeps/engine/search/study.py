@@ -1,162 +1,211 @@
-"""One Optuna study, as a pure function of its trials' results.
+"""One study, as a pure function of its trials' results.
 
-Candidate k is proposed, and pruned, from exactly the candidates up to k - `parallel`. So the study
-is the same for any number of workers, and resuming it is replaying it over the stored trials.
+It schedules `parallel` imaginary workers on a clock that counts steps, and each decision sees
+exactly the jobs that have ended by that clock. So the study is the same on any number of real
+workers, and resuming it is replaying it. Without steps, all jobs are equally long.
 """
 
-import json
+import heapq
 import math
 from collections import deque
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
-import optuna
-from optuna.samplers import BaseSampler, QMCSampler, RandomSampler, TPESampler
-from optuna.trial import TrialState, create_trial
 
-from sweeps.engine.search.naming import study_name
-from sweeps.planning.parameters import Setting
-from sweeps.planning.plan import Plan
+from sweeps.engine.search.candidate import Candidate, Decision, Job, Reading
+from sweeps.engine.search.freeze_thaw import FreezeThaw
+from sweeps.engine.search.judge import Judge
+from sweeps.engine.search.proposer import Proposer
+from sweeps.planning.domain import Proposal
+from sweeps.planning.search import Search
+from sweeps.results.best import pareto_front
+from sweeps.results.gaussian_process import one_thread
 
-FIRST_RUNG = 4  # the fewest pairs that Wilcoxon's test can tell apart at p = 0.1
-
-Scores = tuple[float, ...]  # one for each objective
-
-
-@dataclass(eq=False)
-class Candidate:
-    number: int
-    proposal: dict[str, Any]  # in Optuna's terms
-    setting: Setting
-    rival: optuna.Study | None  # holds the best candidate at the time, to be pruned against
-    state: str = "running"  # then complete, pruned or failed
-    trials: list[str] = field(default_factory=list)  # asked for, by repeat
-    scores: list[Scores] = field(default_factory=list)  # of those, once they are all in
-    awaited: int = 0
-    refusal: str | None = None  # why the experiment would not run it
-    shards: int = 1
-
-    def means(self) -> list[float]:
-        return [math.fsum(column) / len(column) for column in zip(*self.scores, strict=True)]
+FIRST_WAVE = 16  # jobs at once before any result; the number then doubles with each wave
 
 
 class Study:
-    def __init__(self, plan: Plan, base: Setting) -> None:
-        assert plan.spec.search and plan.space
-        self.plan, self.space, self.base, self.search = plan, plan.space, base, plan.spec.search
-        self.directions: list[Any] = list(self.search.objectives.values())
-        self.signs = [-1 if direction == "maximize" else 1 for direction in self.directions]
-        self.worst = tuple(sign * math.inf for sign in self.signs)
-        self.name = study_name(plan, base, self.search.sampler)
-        self.label = plan.parameters.describe(base)
+    """Call `advance` for jobs, and `report` each job's readings until it has a verdict."""
 
-        self.memory = optuna.create_study(directions=self.directions, sampler=self._sampler(0))
-        self.recorded: Mapping[int, str] = {}  # proposals that an earlier run stored, as JSON
-        self.settled: list[Candidate] = []
-        self.open: deque[Candidate] = deque()
-        self.pruner = None
-        if self.search.prune and len(self.signs) == 1 and plan.spec.repeats > FIRST_RUNG:
-            from sweeps.engine.search.pruner import PairedPruner
+    def __init__(
+        self,
+        search: Search,
+        judge: Judge,
+        proposer: Proposer,
+        decisions: Sequence[Decision] = (),
+        proposals: Mapping[int, Proposal] | None = None,
+    ) -> None:
+        """`decisions` and `proposals` are an earlier run's."""
+        self.search, self.judge, self.proposer = search, judge, proposer
+        self.most = search.candidates or math.inf
+        self.script = deque(sorted(d for d in decisions if d.number < self.most))
+        self.proposals = proposals or {}
+        self.order = max((decision.order + 1 for decision in decisions), default=0)
+        self.rule = FreezeThaw(search.max_steps, search.prune) if search.max_steps else None
+        self.width = judge.repeats * judge.folds
 
-            self.pruner = PairedPruner()
-        self.leader: Candidate | None = None
-        self.rival: optuna.Study | None = None
+        self.candidates: list[Candidate] = []
+        self.unfinished: dict[int, Candidate] = {}  # the running and the stopped ones
+        self.running: list[tuple[int, int, Job]] = []  # a heap, by the clock at their ends
+        self.complete: list[Candidate] = []
+        self.leader: Candidate | None = None  # the best complete one, by the first objective
+        self.clock = self.started = self.settled = 0
+        self.spent = 0  # steps, with those that running jobs have reserved
+        self.may_decide = True  # false from a decision to wait until the next result
+        self.closed = False  # out of time: it only sees to it that there is a winner
+        self.changed: set[Candidate] = set()
 
     @property
     def finished(self) -> bool:
-        return len(self.settled) == self.search.candidates
+        return not self.running and not self.may_decide
 
-    def advance(self) -> list[Candidate]:
-        """Settle finished candidates in order, and propose one more for each. Returns the new."""
-        new = []
+    @property
+    def untold(self) -> int:
+        """How many candidates have no result yet."""
+        return sum(not job.candidate.readings for *_, job in self.running)
+
+    def advance(self) -> list[Job]:
+        """Settle the jobs that have verdicts, in the clock's order. Returns the jobs that start."""
+        jobs = []
         while True:
-            while len(self.open) < self.search.parallel and self._next() < self.search.candidates:
-                self.open.append(self._propose())
-                new.append(self.open[-1])
-            if not self.open or self.open[0].state == "running":
-                return new
-            self._settle(self.open.popleft())
+            while self.may_decide and (job := self._next_job()):
+                jobs.append(job)
+            self.may_decide = False
+            if not self.running or not self.running[0][2].verdict:
+                return jobs
+            self.clock, _, job = heapq.heappop(self.running)
+            self._settle(job)
 
-    def next_rung(self, candidate: Candidate) -> int:
-        """How many repeats it should have when it is next judged."""
-        repeats = self.plan.spec.repeats
-        if not self.search.prune:
-            return repeats
-        return min(max(FIRST_RUNG, 2 * len(candidate.scores)), repeats)
+    def report(self, job: Job, readings: list[Reading]) -> None:
+        """Give the job a verdict, or else raise its `repeats`."""
+        job.readings, job.verdict = readings, None
+        job.verdict = self.judge.verdict(job)
+        if not job.verdict:
+            job.repeats = self.judge.next_repeats(job.repeats)
 
-    def judge(self, candidate: Candidate) -> None:
-        if self.worst in candidate.scores:
-            candidate.state = "failed"
-        elif len(candidate.scores) == self.plan.spec.repeats:
-            candidate.state = "complete"
-        elif candidate.rival and candidate.rival.pruner.prune(
-            candidate.rival, _by_repeat(candidate)
-        ):
-            candidate.state = "pruned"
+    def refuse(self, job: Job, reason: str) -> None:
+        """The experiment will not run this setting."""
+        job.verdict, job.candidate.error = "failed", reason
+
+    def close(self, given_up: Collection[Job]) -> None:
+        """Only see to it that there is a winner, without these jobs. A later run takes them up."""
+        self.running = sorted(entry for entry in self.running if entry[2] not in given_up)
+        for job in given_up:
+            self.spent -= job.reserved
+            job.candidate.state, job.candidate.reach = "stopped", job.candidate.steps
+            self.changed.add(job.candidate)
+        self.may_decide = self.may_decide or not self.finished or bool(given_up)
+        self.closed = True
+
+    def take_changed(self) -> set[Candidate]:
+        changed, self.changed = self.changed, set()
+        return changed
 
     def winners(self) -> list[Candidate]:
         """The best complete candidate, or the Pareto front; the earliest of any that tie."""
-        complete = [c for c in self.settled if c.state == "complete"]
-        losses = np.array([c.means() for c in complete]).reshape(-1, len(self.signs)) * self.signs
-        front: list[int] = []
-        for at in np.lexsort(losses.T[::-1]):  # stable; nothing later dominates anything earlier
-            if not (losses[front] <= losses[at]).all(axis=1).any():
-                front.append(at)
-        return [complete[at] for at in front]
+        complete = sorted(self.complete, key=lambda candidate: candidate.number)
+        losses = [self.judge.losses_of(candidate) for candidate in complete]
+        on_front = pareto_front(losses, ["minimize"] * len(self.judge.signs))
+        return sorted((complete[at] for at in np.flatnonzero(on_front)), key=self.judge.losses_of)
 
-    def _next(self) -> int:
-        return len(self.settled) + len(self.open)
+    def _next_job(self) -> Job | None:
+        if len(self.running) >= self.search.parallel:
+            return None
+        if self.closed:
+            with one_thread():
+                return self._last_job()
+        while self.script:
+            decision = self.script[0]
+            candidate = self.unfinished.get(decision.number)
+            too_soon = self.settled < decision.after or (candidate and candidate.state == "running")
+            if self.running and too_soon:
+                return None
+            self.script.popleft()
+            if decision.number == len(self.candidates):
+                proposal = self.proposer.adopt(decision.number, self.proposals[decision.number])
+                return self._start(decision, self._add(proposal))
+            if candidate and (decision.step or 0) > candidate.reach:  # unless a retry ended it
+                return self._start(decision, candidate)
+        if self.proposer.learns and len(self.running) >= max(FIRST_WAVE, self.settled):
+            return None
+        with one_thread():
+            return self._decide()
 
-    def _propose(self) -> Candidate:
-        number = self._next()
-        if self.search.sampler == "tpe":
-            # TPE's arithmetic may differ between machines and releases, so stored proposals stand.
-            self.memory.sampler = self._sampler(number)
-            if number in self.recorded:
-                self.memory.enqueue_trial(json.loads(self.recorded[number]))
-        proposal = self.memory.ask(dict(sorted(self.space.distributions.items()))).params
-        return Candidate(number, proposal, self.base | self.space.setting(proposal), self.rival)
-
-    def _settle(self, candidate: Candidate) -> None:
-        # The sampler is told a score even for a failure: TPE ignores FAIL, and would go back there.
-        means = list(self.worst) if candidate.state == "failed" else candidate.means()
-        self.memory.tell(candidate.number, means)
-        self.settled.append(candidate)
-        candidate.rival = None
-        if not self.pruner or candidate.state != "complete":
-            return
-        if self.leader is None or self.signs[0] * (means[0] - self.leader.means()[0]) < 0:
-            self.leader = candidate
-            self.rival = optuna.create_study(
-                directions=self.directions, pruner=self.pruner, sampler=RandomSampler()
+    def _decide(self) -> Job | None:
+        number, unfinished = len(self.candidates), list(self.unfinished.values())
+        outlook = self.proposer.outlook(self.order, unfinished, self.rule)
+        may_add = number < self.most and outlook.has_new(number)
+        if not self.rule:
+            return self._decided(self._add(outlook.propose(number)), None) if may_add else None
+        steps_left = ((self.search.total_steps or math.inf) - self.spent) / self.width
+        if may_add and number < len(self.proposer.starts) and steps_left >= self.rule.max_steps:
+            choice: tuple[Candidate | None, int] | None = None, self.rule.rungs[0]
+        else:
+            # Once the candidates have run out, only a budget of steps is there to be used up.
+            frugal = number >= self.most or (not may_add and not self.search.total_steps)
+            promise = outlook.promise_of_new(number) if may_add else None
+            choice = self.rule.choose(
+                outlook.prospects(), promise, steps_left, frugal and bool(self.leader)
             )
-            self.rival.add_trial(_by_repeat(candidate))
+        if choice is None:
+            return None
+        return self._decided(choice[0] or self._add(outlook.propose(number)), choice[1])
 
-    def _sampler(self, number: int) -> BaseSampler:
-        seed = int(np.random.SeedSequence([self.plan.spec.seed, number]).generate_state(1)[0])
-        if self.search.sampler == "qmc":
-            return QMCSampler(seed=seed, scramble=True, warn_independent_sampling=False)
-        return TPESampler(seed=seed) if self.search.sampler == "tpe" else RandomSampler(seed)
+    def _last_job(self) -> Job | None:
+        """Complete the most promising stopped candidate, if none is complete."""
+        stopped = [candidate for candidate in self.unfinished.values() if candidate.readings]
+        if self.running or self.leader or not stopped or not self.rule:
+            return None
+        prospects = self.proposer.outlook(self.order, stopped, self.rule).prospects()
+        return self._decided(min(prospects, key=lambda p: p.loss).candidate, self.rule.max_steps)
+
+    def _add(self, proposal: Proposal) -> Candidate:
+        candidate = Candidate(len(self.candidates), proposal, self.proposer.declared)
+        self.candidates.append(candidate)
+        self.unfinished[candidate.number] = candidate
+        return candidate
+
+    def _decided(self, candidate: Candidate, step: int | None) -> Job:
+        self.order += 1
+        return self._start(
+            Decision(self.order - 1, self.settled, candidate.number, step), candidate
+        )
+
+    def _start(self, decision: Decision, candidate: Candidate) -> Job:
+        length = FreezeThaw.cost(candidate, decision.step) if decision.step else 0
+        trials = self.width - sum(reading.state != "paused" for reading in candidate.readings)
+        repeats = self.judge.next_repeats(0)
+        job = Job(decision, candidate, repeats, length * trials, self.leader, len(self.complete))
+        candidate.state, candidate.reach = "running", decision.step or 0
+        self.spent += job.reserved
+        self.started += 1
+        heapq.heappush(self.running, (self.clock + length, self.started, job))
+        self.changed.add(candidate)
+        return job
+
+    def _settle(self, job: Job) -> None:
+        candidate, judge = job.candidate, self.judge
+        assert job.verdict
+        self.spent += _steps_run(candidate.readings, job.readings) - job.reserved
+        candidate.state, candidate.readings = job.verdict, job.readings
+        candidate.scores = judge.scores(job.readings)
+        if candidate.state != "stopped":
+            del self.unfinished[candidate.number]
+        if candidate.state == "complete":
+            self.complete.append(candidate)
+            best = judge.losses_of(self.leader)[0] if self.leader else math.inf
+            self.leader = candidate if judge.losses_of(candidate)[0] < best else self.leader
+        progress = self.rule.progress(candidate.reach) if self.rule else 1.0
+        self.proposer.tell(candidate, progress if candidate.state == "stopped" else 1.0, judge)
+        self.settled += 1
+        self.may_decide = True
+        self.changed.add(candidate)
 
 
-def _by_repeat(candidate: Candidate) -> optuna.trial.FrozenTrial:
-    values = dict(enumerate(score[0] for score in candidate.scores))
-    return create_trial(value=candidate.means()[0], intermediate_values=values)
-
-
-def journal_entry(study: Study, candidate: Candidate) -> optuna.trial.FrozenTrial:
-    states = {
-        "complete": TrialState.COMPLETE,
-        "pruned": TrialState.PRUNED,
-        "failed": TrialState.FAIL,
-    }
-    means: Sequence[float] | None = None if candidate.state == "failed" else candidate.means()
-    return create_trial(
-        state=states[candidate.state],
-        values=means,
-        params=candidate.proposal,
-        distributions=study.space.distributions,
-        user_attrs={"repeats": len(candidate.scores)},
-    )
+def _steps_run(before: list[Reading], after: list[Reading]) -> int:
+    """At least one, so that a budget of steps ends even if no trial logs any."""
+    total = sum(reading.steps for reading in after)
+    for earlier, later in zip(before, after, strict=False):
+        if earlier.resumable or earlier.state != "paused":
+            total -= min(earlier.steps, later.steps)
+    return max(total, 1)

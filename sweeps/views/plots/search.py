@@ -130,7 +130,7 @@ def _optuna_study(directions: list[Any], trials: list[dict[str, Any]]) -> Any:
     """In memory: the journal may be far away, and may hold an earlier spec's candidates too."""
     import optuna
 
-    from sweeps.engine.search.scheduler import quiet_optuna
+    from sweeps.worker.optuna_trial import quiet_optuna
 
     with quiet_optuna():
         study = optuna.create_study(directions=directions, sampler=optuna.samplers.RandomSampler())

@@ -9,9 +9,9 @@ from optuna.storages import JournalStorage
 from optuna.storages.journal import JournalFileBackend
 
 import sweeps
-from sweeps.engine.search.pruner import PairedPruner
+from sweeps.engine.search.pruner import is_worse
 
-pytestmark = pytest.mark.usefixtures("shared_ray", "project")
+pytestmark = pytest.mark.usefixtures("project")
 
 SPACE = {"x": {"low": -2, "high": 2}, "k": {"low": 0, "high": 1, "step": 0.1}}
 
