@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from sweeps.errors import SpecError, suggestion
 from sweeps.results.loading import Place, Run, parameter_names
 from sweeps.results.summary import as_numbers, summarize
+from sweeps.results.where import matching
 from sweeps.storage.columns import metric_column
 
 Goals = Mapping[str, str]  # "minimize" or "maximize", by column of the trials
@@ -29,27 +30,30 @@ def best(
     *,
     minimize: str | Sequence[str] | None = None,
     maximize: str | Sequence[str] | None = None,
+    where: str | None = None,
 ) -> pd.DataFrame:
     """A row for the best setting, or for each member of the Pareto front.
 
     A search has its own objectives, and a winner for each study. For a grid, name the metrics
-    under `minimize` or `maximize`.
+    under `minimize` or `maximize`. With `where`, only the trials that meet it compete.
 
     The columns are the parameters, `summarize`'s columns, `provisional` (the sweep has not
-    finished) and `trial`, the setting's best trial by the first objective. A search adds `study`,
+    finished, or a search has not confirmed this one)
+    and `trial`, the setting's best trial by the first objective. A search adds `study`,
     `candidate` and `search_<objective>`, the score that won, which flatters; its means are those
     of the confirmation trials.
     """
     run = folder if isinstance(folder, Run) else Run(folder)
     goals = _goals(run, minimize, maximize)
-    return pd.DataFrame([_row(run, winner, goals) for winner in _winners(run, goals)])
+    trials = run.trials[matching(run.trials, where)] if where and len(run.trials) else run.trials
+    return pd.DataFrame([_row(run, winner, goals) for winner in _winners(run, trials, goals)])
 
 
 def best_trials(run: Run, goals: Goals) -> pd.DataFrame:
     """The trials of the best setting, the best first. Empty if none has a score.
 
-    In a grid that setting has the best mean of the first of `goals`, and the others break ties
-    between its trials. In a search it is the winner by the search's own objectives; `goals` then
+    In a grid that setting has the best mean of the first of `goals`, and the others break
+    ties. In a search it is the winner by the search's own objectives; `goals` then
     choose between several winners.
     """
     if run.trials.empty:
@@ -57,7 +61,7 @@ def best_trials(run: Run, goals: Goals) -> pd.DataFrame:
     goals = {name: way for name, way in goals.items() if _has_numbers(run.trials, name)}
     first = dict(list(goals.items())[:1])
     own = objectives(run)
-    winners = list(_winners(run, own or first)) if own or first else []
+    winners = list(_winners(run, run.trials, own or first, goals)) if own or first else []
     if not winners:
         return run.trials.iloc[:0]
     ranked = [_ranked(winner, {**own, **goals}) for winner in winners]
@@ -97,16 +101,12 @@ def score_names(objectives: Sequence[str]) -> list[str]:
 
 def finished(run: Run) -> bool:
     """Whether a search has used its budget, and has confirmed its winners if it found any."""
-    if run.manifest.search.get("finished") is False:
-        return False
-    if run.manifest.winners:
-        confirming = [trial for winner in run.manifest.winners for trial in winner["trials"]]
-        studies = {winner["study"] for winner in run.manifest.winners}
-        present = run.trials["trial"].isin(confirming).sum() == len(confirming)
-        if not present or len(studies) == len(run.manifest.studies):
-            return bool(present)
-    states = run.load("candidates", ["state"]).get("state", pd.Series())
-    return bool(run.manifest.search) and not states.isin(["dropped", "running"]).any()
+    if run.manifest.search:
+        return bool(run.manifest.search.get("finished"))
+    # Format 1 does not say so itself.
+    planned = (run.spec["search"]["candidates"] or 1) * len(run.manifest.studies)
+    settled = run.load("candidates", ["state"]).get("state", pd.Series()) != "dropped"
+    return bool(settled.sum() == planned and len(run.trials) == len(run.ids))
 
 
 def _goals(run: Run, minimize: Any, maximize: Any) -> Goals:
@@ -139,52 +139,56 @@ def _by_column(run: Run, minimize: Any, maximize: Any) -> dict[str, str]:
     return goals
 
 
-def _winners(run: Run, goals: Goals) -> Iterator[Winner]:
-    if run.trials.empty:
+def _winners(
+    run: Run, trials: pd.DataFrame, goals: Goals, ties: Goals | None = None
+) -> Iterator[Winner]:
+    if trials.empty:
         return iter(())
-    if not run.spec.get("search"):
-        return _grid_winners(run, run.trials, goals)
-    return _search_winners(run, goals)
+    if run.spec.get("search"):
+        return _search_winners(run, trials.set_index("trial", drop=False), goals)
+    return _grid_winners(run, trials, goals, ties or {})
 
 
-def _grid_winners(run: Run, trials: pd.DataFrame, goals: Goals) -> Iterator[Winner]:
+def _grid_winners(run: Run, trials: pd.DataFrame, goals: Goals, ties: Goals) -> Iterator[Winner]:
     """As in a search, a setting cannot win on the mean of the repeats that happened to succeed."""
     keys = [pd.factorize(trials[name])[0] for name in run.varying] or [np.zeros(len(trials))]
     settings = trials.groupby(keys, sort=False).ngroup().to_numpy()
-    losses = pd.DataFrame(_losses(trials, goals)).replace(np.inf, np.nan).groupby(settings)
-    scored = losses.count().min(axis=1)
-    means = losses.mean()[scored == scored.max()].dropna()
-    front = means[pareto_front(means, ["minimize"] * len(goals))].sort_values(0)
-    for setting in front.index:
+    losses = pd.DataFrame(_losses(trials, {**goals, **ties})).replace(np.inf, np.nan)
+    deciding = list(losses.columns[: len(goals)])
+    scored = losses[deciding].notna().all(axis=1).groupby(settings).sum()
+    means = losses.groupby(settings).mean()[scored == scored.max()]
+    means = means.sort_values(list(means.columns), kind="stable")
+    for setting in means.index[pareto_front(means[deciding], ["minimize"] * len(goals))]:
         rows = trials[settings == setting]
         yield Winner({}, rows, rows, len(run.trials) < len(run.ids))
 
 
-def _search_winners(run: Run, goals: Goals) -> Iterator[Winner]:
-    trials, candidates = run.trials.set_index("trial", drop=False), run.load("candidates")
+def _search_winners(run: Run, trials: pd.DataFrame, goals: Goals) -> Iterator[Winner]:
+    candidates = run.load("candidates")
     if candidates.empty:
         return
+    present = set(trials.index)
+    candidates = candidates[[not present.isdisjoint(ids) for ids in candidates["trials"]]]
     studies = dict(list(candidates.set_index("number").groupby("study")))
-    scores = score_columns(run)
     confirming: dict[str, dict[int, list[str]]] = {}
     for winner in run.manifest.winners:
         confirming.setdefault(winner["study"], {})[winner["number"]] = winner["trials"]
     for study in filter(studies.__contains__, run.manifest.studies):
-        rows, chosen = studies[study], confirming.get(study, {})
-        for number in chosen or _leaders(rows, scores, goals):
+        rows = studies[study]
+        chosen = {n: ids for n, ids in confirming.get(study, {}).items() if n in rows.index}
+        for number in chosen or _leaders(run, rows, goals):
             planned = chosen.get(number, [])
-            searched = trials.loc[[id_ for id_ in rows["trials"][number] if id_ in trials.index]]
-            confirmed = trials[trials.index.isin(planned)]
+            searched = trials.loc[[id_ for id_ in rows["trials"][number] if id_ in present]]
+            confirmed = run.trials[run.trials["trial"].isin(planned)]
             provisional = not chosen or len(confirmed) < len(planned)
-            if len(searched):
-                label = {"study": study, "candidate": number}
-                yield Winner(label, searched, confirmed, provisional)
+            yield Winner({"study": study, "candidate": number}, searched, confirmed, provisional)
 
 
-def _leaders(candidates: pd.DataFrame, scores: list[str], goals: Goals) -> list[int]:
+def _leaders(run: Run, candidates: pd.DataFrame, goals: Goals) -> list[int]:
     """The numbers of the best candidates so far: complete ones, or else the furthest trained."""
-    rows = candidates[candidates["state"] == "complete"]
-    if rows.empty and "steps" in candidates:
+    rows, scores = candidates[candidates["state"] == "complete"], score_columns(run)
+    search = run.spec["search"]
+    if rows.empty and search.get("max_steps") and not search.get("require"):
         rows = candidates[candidates["state"].isin(["stopped", "running"])].dropna(subset=scores)
         rows = rows[rows["steps"] == rows["steps"].max()]
     return rows.index[pareto_front(rows[scores], goals.values())].tolist()

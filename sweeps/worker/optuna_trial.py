@@ -31,7 +31,9 @@ def orders(
     given: proposed values. Any other that the objective asks for is drawn from `seed` and `number`.
     medians: by step, the value that a trial must have reached; `sign` is -1 if more is better.
     """
-    return json.dumps(dict(number=number, given=given, seed=seed, medians=medians, sign=sign))
+    return json.dumps(
+        {"number": number, "given": given, "seed": seed, "medians": medians, "sign": sign}
+    )
 
 
 def cells(params: Mapping[str, Any]) -> dict[str, Any]:

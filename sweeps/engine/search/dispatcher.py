@@ -18,7 +18,7 @@ from sweeps.worker import optuna_trial
 
 
 class Dispatcher:
-    """Asks for the trials that a study's jobs lack, and at its end for the winners' confirmation."""
+    """Asks for the trials that a study's jobs lack, and at its end confirms the winners."""
 
     def __init__(
         self,

@@ -9,7 +9,7 @@ from sweeps.results.best import sign
 
 
 class Judge:
-    """Scores a candidate by its mean over repeats and folds, and prunes repeats that cannot help."""
+    """Scores a candidate by its mean over repeats and folds, and prunes needless repeats."""
 
     def __init__(self, search: Search, repeats: int, folds: int) -> None:
         self.repeats, self.folds = repeats, folds

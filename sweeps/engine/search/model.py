@@ -17,7 +17,7 @@ from sweeps.results.gaussian_process import Array, Kernel, Posterior, Term
 MOST_USED = 250  # observations in a forecast, which bounds its cost
 MOST_FITTED = 150  # and in fitting the kernel
 REFIT_GROWTH = 1.15
-P = dict(
+P: dict = dict(  # noqa: C408
     shift=0.7,
     fw=6,
     length=0.35,

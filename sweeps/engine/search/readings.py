@@ -85,7 +85,7 @@ class Readings:
             self.require_metrics(certain=self.successes == PATIENCE)
 
     def require_metrics(self, certain: bool = True) -> None:
-        """Raises SpecError for a metric that no trial has given, if `certain` or if it is a typo."""
+        """Raises SpecError for a metric that no trial has given, if `certain` or if misspelt."""
         names = sorted(self.returned_names)
         for name in _missing(self.metrics if names else (), names, certain):
             raise SpecError(
@@ -101,8 +101,8 @@ class Readings:
         names = sorted(self.logged_names)
         for name in _missing(self.search.objectives, names, certain):
             raise SpecError(
-                f"search: with max_steps the objective must be logged as a trial goes, but {name!r} "
-                f"is not; {suggestion(name, names)}"
+                f"search: with max_steps the objective must be logged as a trial goes, but "
+                f"{name!r} is not; {suggestion(name, names)}"
             )
 
     def _values(self, metrics: Mapping[str, Any]) -> list[float]:

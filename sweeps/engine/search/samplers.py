@@ -33,7 +33,7 @@ BY_NAME: dict[str, Factory] = {
 
 
 def factory_of(name: str, folder: Path, objectives: int) -> Factory:
-    """One of ours, or what an import path names: a sampler's class, or a function that makes one."""
+    """One of ours, or what an import path names: a sampler's class, or its factory."""
     if name == "cmaes" and objectives > 1:
         raise SpecError("search.sampler: cmaes takes one objective; for several, use gp or nsga2")
     if name in BY_NAME:
@@ -60,7 +60,7 @@ def factory_of(name: str, folder: Path, objectives: int) -> Factory:
 class OptunaSampler:
     """An Optuna study in memory, which is asked and told in an order that never varies.
 
-    It is told losses. A failure counts as the worst loss: TPE ignores FAIL, and would go back there.
+    It is told losses. A failure counts as the worst loss: TPE ignores FAIL, and would go back.
     """
 
     def __init__(self, name: str, factory: Factory, seed: int, objectives: int) -> None:
@@ -149,7 +149,7 @@ def _values(observation: Observation) -> list[float]:
 
 
 def _is_numbered(dimension: Dimension) -> bool:
-    """The `points` of a range are given to Optuna by their places, so that they keep their order."""
+    """The `points` of a range go to Optuna as their places, so that they keep their order."""
     return dimension.is_range and bool(dimension.choices)
 
 

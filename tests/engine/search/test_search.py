@@ -53,7 +53,7 @@ def test_a_search_prunes_avoids_divergence_and_confirms_on_fresh_seeds(capsys):
     candidates = sweeps.load("out", "candidates")
     assert (candidates["state"] == "failed").tolist() == (candidates["x"] <= -1).tolist()
     assert (candidates["x"][30:] <= -1).sum() <= 4
-    assert candidates["repeats"].sum() < 0.7 * 60 * 16
+    assert (candidates["repeats"][candidates["state"] == "pruned"] < 16).sum() >= 5
 
     (best,) = sweeps.best("out").to_dict("records")
     complete = candidates[candidates["state"] == "complete"].set_index("number")
@@ -81,7 +81,7 @@ def test_several_objectives_give_the_pareto_front_of_each_grid_point():
     assert best["study"].nunique() == 2 and len(best) > 2
 
 
-def test_repeated_proposals_share_trials_and_a_retry_is_judged_again(project):
+def test_a_small_space_ends_and_a_retry_is_judged_again(project):
     project.write(
         "f.py", "import os\ndef f(n): return -n if n < 3 or os.listdir('gate') else 1 / 0"
     )
@@ -94,7 +94,7 @@ def test_repeated_proposals_share_trials_and_a_retry_is_judged_again(project):
     project.write("gate/open", "")
     search("out", 15, retry=True, **keys)
     assert sweeps.best("out")["n"].item() == journal("out").best_params["n"] == 3
-    assert sweeps.load("out", "candidates")["number"].tolist() == list(range(15))
+    assert sweeps.load("out", "candidates")["number"].tolist() == [0, 1, 2]
 
 
 @pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
@@ -104,12 +104,20 @@ def test_the_pruners_verdicts_are_optunas(direction):
         steps = dict(enumerate(map(float, scores)))
         return optuna.trial.create_trial(value=float(scores.mean()), intermediate_values=steps)
 
+    sign = 1 if direction == "minimize" else -1
     rng, verdicts = np.random.default_rng(0), []
     for pairs in [4] * 100 + [8] * 25:
         study = optuna.create_study(direction=direction)
         study.add_trial(trial(rng.integers(4, size=16)))
         other = trial(rng.integers(4, size=pairs) + rng.integers(-2, 3))
-        verdicts.append(PairedPruner().prune(study, other))
+        verdicts.append(
+            is_worse(
+                *(
+                    [sign * v for v in t.intermediate_values.values()]
+                    for t in (other, study.best_trial)
+                )
+            )
+        )
         assert verdicts[-1] == optuna.pruners.WilcoxonPruner().prune(study, other)
     assert 10 < sum(verdicts) < 115
 
