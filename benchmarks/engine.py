@@ -1,11 +1,12 @@
-"""The engine on a trivial function, beside Optuna, Ray Tune and joblib."""
+"""What the engine costs for each trial and each step, beside Optuna, Ray Tune and joblib."""
 
 import logging
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import joblib
@@ -23,12 +24,15 @@ def square(x: float) -> float:
     return x * x
 
 
-def optuna_seconds(folder: Path, sampler: optuna.samplers.BaseSampler, count: int) -> float:
-    storage = JournalStorage(JournalFileBackend(str(folder / f"{id(sampler)}.journal")))
-    study = optuna.create_study(storage=storage, sampler=sampler)
-    start = time.perf_counter()
+def journal_study(path: Path) -> optuna.Study:
+    storage = JournalStorage(JournalFileBackend(str(path)))
+    return optuna.create_study(storage=storage, sampler=optuna.samplers.RandomSampler(0))
+
+
+def optuna_rate(folder: Path, count: int = 2000) -> float:
+    study, start = journal_study(folder / "trials.journal"), time.perf_counter()
     study.optimize(lambda trial: square(trial.suggest_float("x", -1, 1)), count)
-    return (time.perf_counter() - start) / count
+    return count / (time.perf_counter() - start)
 
 
 def tune_rate(folder: Path, count: int = 150) -> float:
@@ -75,11 +79,8 @@ def whole_run(folder: Path, count: int) -> tuple[float, float, float, int]:
 def grids(folder: Path) -> Iterator[Row]:
     small, large = whole_run(folder, 100_000), whole_run(folder, 1_000_000)
     peers = {
-        "Optuna, journal": (
-            1 / optuna_seconds(folder, optuna.samplers.RandomSampler(0), 2000),
-            "30x",
-        ),
-        "Ray Tune, actors reused": (tune_rate(folder), "700x"),
+        "Optuna, journal": (optuna_rate(folder), "50x"),
+        "Ray Tune, actors reused": (tune_rate(folder), ""),
         "joblib, nothing stored": (joblib_rate(), ""),
     }
     for name, (rate, target) in peers.items():
@@ -105,41 +106,83 @@ def grids(folder: Path) -> Iterator[Row]:
     yield Row("loading it", f"{time.perf_counter() - start:.2f} s")
 
 
-def searches(folder: Path) -> Iterator[Row]:
-    samplers = {
-        "random": optuna.samplers.RandomSampler(0),
-        "tpe": optuna.samplers.TPESampler(seed=0),
-    }
-    for (name, sampler), count in zip(samplers.items(), (2000, 1000), strict=True):
-        search = {"space": {"x": {"low": -1, "high": 1}}, "minimize": "value", "sampler": name}
-        sweeps.run({"experiment": square, "search": search | {"candidates": count}}, folder / name)
-        ours = Run(folder / name).manifest.runs[-1]["seconds"] / count
-        theirs = optuna_seconds(folder, sampler, count)
-        peer, ratio = f"{theirs * 1e3:.2f} ms (Optuna, journal)", f"{ours / theirs:.2f}x the cost"
-        yield Row(
-            f"a candidate, {name}, of {count:,}",
-            f"{ours * 1e3:.2f} ms",
-            peer,
-            ratio,
-            "at most 1.5x",
-        )
+def seconds_for_each(report: Callable[[int], object], count: int) -> float:
+    start = time.perf_counter()
+    for step in range(count):
+        report(step)
+    return (time.perf_counter() - start) / count
 
 
-def busy_searches(folder: Path) -> Iterator[Row]:
-    rates = dict.fromkeys(["learning_rate", "momentum"], {"low": 0.1, "high": 0.9})
-    for length, set_size, candidates in (60, 50, 100), (80, 100, 40):
-        search = {"space": rates, "minimize": "epochs", "candidates": candidates}
-        params, out = {"length": length, "set_size": set_size}, folder / f"latching{length}"
-        spec = {"experiment": "latching", "repeats": 32, "params": params, "search": search}
-        sweeps.run(spec, out, workers=2)
-        run = Run(out).manifest.runs[-1]
-        each = run["busy_seconds"] / run["trials"] * 1e3
-        work = f"two workers busy in a `latching` search, T = {length} ({each:.0f} ms a trial)"
-        yield Row(work, f"{run['busy_seconds'] / run['seconds'] / 2:.0%}", target="80%")
+def logs(count: int) -> dict[str, float]:
+    sweeps.restore()
+    each = seconds_for_each(lambda step: sweeps.log({"loss": 0.5}, checkpoint=step), count)
+    return {"each": each}
+
+
+def optuna_report(folder: Path, trials: int = 20, steps: int = 100) -> float:
+    """In short trials, since a report costs more as a trial's steps grow."""
+
+    def objective(trial: optuna.Trial) -> float:
+        return seconds_for_each(lambda step: trial.report(0.5, step), steps)
+
+    (study := journal_study(folder / "steps.journal")).optimize(objective, trials)
+    return statistics.mean(trial.value for trial in study.trials)
+
+
+def tune_report(folder: Path, count: int = 500) -> float:
+    with keeper.lend(limits.cores()):
+        from ray import tune
+
+        def trainable(_: object) -> dict[str, float]:
+            start = time.perf_counter()
+            for _ in range(count):
+                tune.report({"loss": 0.5})
+            return {"each": (time.perf_counter() - start) / count}
+
+        config = tune.RunConfig(storage_path=str(folder), verbose=0)
+        return tune.Tuner(trainable, run_config=config).fit()[0].metrics["each"]
+
+
+def steps(folder: Path) -> Iterator[Row]:
+    spec = {"experiment": logs, "params": {"count": 10_000}, "repeats": 100}
+    ours = sweeps.run(spec, folder / "steps")["each"].mean()
+    peers = {"Optuna, journal": optuna_report(folder), "Ray Tune": tune_report(folder)}
+    for name, theirs in peers.items():
+        peer = f"{theirs * 1e6:,.0f} µs ({name})"
+        yield Row("logging a step", f"{ours * 1e6:.1f} µs", peer, f"{theirs / ours:,.0f}x", "10x")
+    start = time.perf_counter()
+    count = len(sweeps.load(folder / "steps", "progress"))
+    yield Row(f"loading {count:,} steps", f"{time.perf_counter() - start:.2f} s", target="1 s")
+
+
+UNTIDY = """
+import itertools, os, time
+import torch
+
+CALLS, COUNTER = [], itertools.count()
+
+def untidy():
+    began = time.time()
+    CALLS.append(next(COUNTER))  # which cannot be undone, so each trial needs a new process
+    os.environ["CHANGED"] = "1"
+    while time.time() < began + 5:
+        torch.ones(100, 100) @ torch.ones(100, 100)
+    return {"began": began, "calls": len(CALLS), "worker": os.getpgrp()}
+"""
+
+
+def long_trials(folder: Path) -> Iterator[Row]:
+    (folder / "untidy.py").write_text(UNTIDY)
+    spec = {"experiment": f"{folder}/untidy.py:untidy", "repeats": 4 * limits.cores()}
+    trials = sweeps.run(spec, folder / "untidy")
+    assert (trials["calls"] == 1).all()
+    workers = trials.assign(ended=trials["began"] + trials["seconds"]).groupby("worker")
+    busy = trials["seconds"].sum() / (workers["ended"].max() - workers["began"].min()).sum()
+    yield Row("workers busy with 5 s trials that change module state", f"{busy:.1%}", target="98%")
 
 
 if __name__ == "__main__":
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     with tempfile.TemporaryDirectory() as scratch:
-        parts = grids, searches, busy_searches
+        parts = grids, steps, long_trials
         print_table("The engine", [row for part in parts for row in part(Path(scratch))])

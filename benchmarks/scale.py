@@ -9,28 +9,29 @@ import psutil
 
 import sweeps
 from common import Row, print_table
-from sweeps.compute import pool
+from sweeps.compute import packs
+from sweeps.engine.execution import Execution
 from sweeps.results.loading import Run
 
-ACTOR_BYTES = 110e6
-WAVES = 100  # one-second trials for each actor: enough to outlast their start on two cores
+ACTOR_BYTES = 200e6
+WAVES = 70  # one-second trials for each actor: enough to outlast their start on two cores
 
 
 def nap() -> dict[str, float]:
     began = time.time()
     time.sleep(1)
-    return {"began": began, "worker": os.getpid()}
+    return {"began": began, "worker": os.getpgrp()}
 
 
 def rows() -> Iterator[Row]:
-    actors = int(min(psutil.virtual_memory().available * 0.8 / ACTOR_BYTES, 400))
-    samples, returned = [], pool.Pool._returned
+    actors = int(min(psutil.virtual_memory().available * 0.8 / ACTOR_BYTES, 64))
+    samples, ended = [], Execution.ended
 
     def sampled(*arguments: object) -> None:
         samples.append((time.time(), time.process_time()))  # all threads, Ray's included
-        returned(*arguments)
+        ended(*arguments)
 
-    pool.Pool._returned = sampled
+    Execution.ended = sampled
     with tempfile.TemporaryDirectory() as folder:
         trials = sweeps.run({"experiment": nap, "repeats": actors * WAVES}, folder, workers=actors)
         assert Run(folder).manifest.runs[-1]["packs"] >= len(trials)  # one trial in each
@@ -50,7 +51,7 @@ def rows() -> Iterator[Row]:
     cost = (spent[-1] - spent[0]) / (len(spent) - 1)
     yield Row("the driver's CPU time for a pack, storing included", f"{cost * 1e3:.2f} ms")
     # A pack lasts at least DRIVER_SECONDS for each worker, and holds whole one-second trials.
-    load = max(cost * n / max(int(n * pool.DRIVER_SECONDS / 1.001), 1) for n in range(1, 2001))
+    load = max(cost * n / max(int(n * packs.DRIVER_SECONDS / 1.001), 1) for n in range(1, 2001))
     yield Row("so its greatest load with up to 2,000 cores (an estimate)", f"{load:.0%} of a core")
 
 
