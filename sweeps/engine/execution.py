@@ -84,6 +84,8 @@ class Execution:
                 f"stopped, but the last trials could not be saved in {self.store.path}"
             )
         standing = line(self.state() | {"remaining": None})
+        if saved := len(self.store.manifest.checkpoints):
+            standing += f", {saved:,} at a checkpoint"
         if requests.count:
             self.progress.say(f"Stopped at {standing}, all saved.")
             raise KeyboardInterrupt

@@ -18,17 +18,13 @@ class Alarms:
         # Python writes each signal there, whichever handler the user's code has installed.
         self.signals, self.wakeup = os.pipe()
         os.set_blocking(self.wakeup, False)
-        self.listen()
+        signal.set_wakeup_fd(self.wakeup)
         self.changes = _libc.inotify_init() if hasattr(_libc, "inotify_init") else -1
         self.watching = self.changes >= 0
         self.poll = select.poll()
         for descriptor in (self.signals, self.changes) if self.watching else (self.signals,):
             os.set_blocking(descriptor, False)
             self.poll.register(descriptor, select.POLLIN)
-
-    def listen(self) -> None:
-        """Again after an event loop, which takes the signals for itself."""
-        signal.set_wakeup_fd(self.wakeup)
 
     def watch(self, folders: list[str]) -> None:
         """Also forgets the changes so far."""

@@ -15,7 +15,7 @@ from typing import Any
 
 import psutil
 
-from sweeps.code.sources import is_local
+from sweeps.code.sources import OURS, is_local
 from sweeps.worker import generators, settings
 from sweeps.worker.memory import Memory, Snapshot
 
@@ -30,7 +30,7 @@ class Isolation:
 
     def __init__(self, function: Any, compilations: Callable[[], int]) -> None:
         self.function, self.compilations = function, compilations
-        self.modules = _users_modules()
+        self.modules = _users_modules() | _package_of(function)
         self.settings: list[Snapshot] = []
         self._remember_modules()
 
@@ -142,6 +142,14 @@ def _forget(module: str) -> None:
     del sys.modules[module]
     if parent in sys.modules:
         vars(sys.modules[parent]).pop(child, None)
+
+
+def _package_of(function: Any) -> set[str]:
+    """The modules of its package, which is the user's also where pip has installed it."""
+    package = (getattr(function, "__module__", None) or "").partition(".")[0]
+    if package in (*OURS, *sys.stdlib_module_names, "__main__"):
+        return set()
+    return {name for name in sys.modules if name.partition(".")[0] == package}
 
 
 def _users_modules() -> set[str]:

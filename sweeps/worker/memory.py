@@ -61,6 +61,8 @@ class Snapshot:
 
 
 class Memory:
+    """All that can be reached from `roots`, as it is now."""
+
     def __init__(self, roots: Iterable[Any], users_modules: set[str]) -> None:
         self.users_modules = users_modules
         self.containers: list[tuple[Any, Any]] = []  # each with a copy

@@ -28,6 +28,8 @@ from sweeps.worker.steps import Halt, Steps
 
 
 class Runner:
+    """Runs one job's trials in this process."""
+
     def __init__(self, job: Job, sandbox: Sandbox) -> None:
         """Whatever the user's code raises on import passes."""
         self.job, self.sandbox, self.scratch = job, sandbox, sandbox.scratch
@@ -135,7 +137,8 @@ class Runner:
         """The trial will be run again. One that can resume first goes on to its next step."""
         if number != signal.SIGINT and self.scratch.flags[RESUMABLE]:
             self.scratch.flags[STOP] = True
-        elif protocol.running:
+        elif isinstance(steps := protocol.running, Steps):
+            steps.position.halted = "interrupted"
             raise Halt
 
     def _library_imported(self, name: str) -> None:

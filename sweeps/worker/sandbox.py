@@ -19,6 +19,8 @@ SANDBOX_VARIABLE = "SWEEPS_SANDBOX"  # how a Python child process finds it
 
 
 class Sandbox:
+    """One worker's. Each process that runs the user's code makes it from `description`."""
+
     def __init__(
         self, scratch: str, workdir: str, secrets: list[str], shipped: list[str] | None = None
     ) -> None:

@@ -7,6 +7,7 @@ import logging
 import os
 import signal
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -36,7 +37,7 @@ def of_process() -> Iterator[Tracked]:
     yield from of_any_thread()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGALRM):
         yield Tracked(partial(_signal.getsignal, number), partial(_signal.signal, number))
-    yield Tracked(_thread._count, None)
+    yield Tracked(_threads, None)
     yield Tracked(_has_children, None)
 
 
@@ -128,6 +129,13 @@ def _set_lists(was: tuple[list[str], list[str], list[Any]]) -> None:
 
 def _set_streams(was: tuple[Any, Any, Any]) -> None:
     sys.stdin, sys.stdout, sys.stderr = was
+
+
+def _threads() -> int:
+    """Without the one that tqdm leaves behind, which is harmless and would cost the caches."""
+    if not (count := _thread._count()):
+        return 0
+    return count - sum(type(each).__module__.startswith("tqdm") for each in threading.enumerate())
 
 
 def _has_children() -> bool:

@@ -168,3 +168,29 @@ def test_generators_and_hashes_repeat_and_variables_come_before_python(project, 
     assert sweeps.replay("1", one.trial[2]).metrics["draws"] == json.loads(one.draws[2])
     notes = capsys.readouterr().err
     assert "The replayed path differs" in notes and "draws differs" not in notes
+
+
+def test_an_installed_package_of_the_users_is_put_back_too(project, monkeypatch):
+    project.write("site-packages/mine/__init__.py", "CALLS = []")
+    source = """
+        from mine import CALLS
+        def f():
+            CALLS.append(1)
+            return len(CALLS)
+    """
+    project.write("site-packages/mine/train.py", source)
+    monkeypatch.syspath_prepend(project.path / "site-packages")
+    spec = {"experiment": "mine.train:f", "repeats": 3}
+    assert sweeps.run(spec, workers=1).value.tolist() == [1] * 3
+
+
+def test_a_progress_bar_does_not_cost_the_caches(project):
+    source = """
+        import functools, os, tqdm
+        data = functools.cache(lambda: os.urandom(4).hex())
+        def f():
+            list(tqdm.trange(3))
+            return data()
+    """
+    project.write("f.py", source)
+    assert sweeps.run({"experiment": "f.py:f", "repeats": 3}, workers=1).value.nunique() == 1

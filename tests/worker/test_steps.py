@@ -1,5 +1,6 @@
 """`sweeps.log` and `sweeps.restore`."""
 
+import re
 import time
 from pathlib import Path
 
@@ -136,3 +137,14 @@ def test_pytorch_is_seeded_and_resumes_exactly(project):
     assert len(curves) == 24 and curves.groupby(["rate", "step"]).loss.nunique().eq(1).all()
     assert "weight_hh_l0" in torch.load(f"out/files/{rows.trial[0]}/weights.pt")
     assert Path("large/best.pt").read_text() == "by hand"
+
+
+@pytest.mark.extras
+def test_the_tutorials_pytorch_example(project):
+    pytest.importorskip("torch")
+    page = (Path(__file__).parents[2] / "docs/tutorial.md").read_text("utf-8")
+    for name, text in re.findall(r'title="(gru\.\w+)"\n(.*?)^```', page, re.M | re.S):
+        project.write(name, text)
+    rows = sweeps.run("gru.yaml", "out")
+    assert set(rows.status) == {"ok", "stopped"} and rows.loss.min() < 0.2
+    assert Path("out/files", rows.trial[rows.status == "ok"].iloc[0], "best.pt").exists()
