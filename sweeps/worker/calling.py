@@ -47,7 +47,8 @@ def call(
             returned = function(**arguments, **supplied)
     except BaseException as error:
         # The trial's clean-up may have turned a Halt into another error.
-        if not steps.position.halted or isinstance(error, KeyboardInterrupt):
+        expected = steps.position.halted or (_is_clean_exit(error) and steps.position.metrics)
+        if not expected or isinstance(error, KeyboardInterrupt):
             raise
     finally:
         clock.stop()
@@ -71,19 +72,19 @@ def outcome_of(
 ) -> Outcome:
     """touched: whether the trial may have written files. shard_of: the trial, for a shard."""
     sandbox, position = steps.sandbox, steps.position
-    status, problems = "failed", []
-    metrics, tables, files = dict[str, Any](), dict[str, Any](), dict[str, Any]()
+    status = "failed"
+    problems: list[str] = []
+    metrics: dict[str, Any] = {}
+    tables: dict[str, Any] = {}
+    files: dict[str, Any] = {}
     if isinstance(result, Result):
-        try:
-            metrics, finite, weights = _metrics(result.metrics, sandbox)
-        except (TypeError, RecursionError) as error:
-            problems.append(f"{type(error).__name__}: {error}")
-        else:
+        metrics, finite, weights = _metrics(result.metrics, sandbox, problems)
+        if metrics or not problems:
             status = "stopped" if position.halted == "paused" else "ok" if finite else "diverged"
-            files = {**weights, **result.files}
-            if result.tables:
-                taken = {"progress": position.step, "printed": printed}
-                tables = _tables(result.tables, sandbox, taken, shard_of, problems)
+        files = {**weights, **result.files}
+        if result.tables and status != "failed":
+            taken = {"progress": position.step, "printed": printed}
+            tables = _tables(result.tables, sandbox, taken, shard_of, problems)
     else:
         problems.append(describe(result))
     if files or touched:
@@ -114,15 +115,28 @@ def describe(error: BaseException) -> str:
     return "".join(traceback.format_exception(type(error), error, frames))
 
 
+def _is_clean_exit(error: BaseException) -> bool:
+    """As a script's `main` may end."""
+    return isinstance(error, SystemExit) and not error.code
+
+
 def _metrics(
-    given: Mapping[str, Any], sandbox: Sandbox
+    given: Mapping[str, Any], sandbox: Sandbox, problems: list[str]
 ) -> tuple[dict[str, Any], bool, dict[str, Any]]:
     """The cells, whether they are finite, and as files any weights that were among them."""
-    weights = {name: value for name, value in given.items() if outputs.is_state_dict(value)}
-    if weights:
-        given = {name: value for name, value in given.items() if name not in weights}
-        weights = {f"{name}.pt": value for name, value in weights.items()}
-    return *outputs.metric_cells(given, sandbox.mask), weights
+    cells, all_finite, weights = {}, True, {}
+    for name, value in given.items():
+        if outputs.is_state_dict(value):
+            weights[f"{name}.pt"] = value
+            continue
+        try:
+            cell, finite = outputs.metric_cells({name: value}, sandbox.mask)
+        except (TypeError, RecursionError) as error:
+            problems.append(f"{error}, so it was not kept")
+        else:
+            cells.update(cell)
+            all_finite = all_finite and finite
+    return cells, all_finite, weights
 
 
 def _tables(

@@ -1,5 +1,6 @@
 """Turns what a function returned into metrics and tables that can be stored."""
 
+import dataclasses
 import json
 import math
 import numbers
@@ -24,6 +25,10 @@ def as_result(returned: Any) -> Result:
         return Result(metrics, returned.tables or {}, returned.files or {})
     if returned is None:
         return Result()
+    if type(returned) in (float, int):
+        return Result({"value": returned})
+    if dataclasses.is_dataclass(returned):
+        return Result({f.name: getattr(returned, f.name) for f in dataclasses.fields(returned)})
     if hasattr(returned, "_asdict"):
         return Result(returned._asdict())
     if hasattr(returned, "items") and all(isinstance(name, str) for name in returned.keys()):  # noqa: SIM118

@@ -2,26 +2,39 @@
 
 import ctypes
 import fcntl
+import gc
+import io
 import os
 import sys
 import termios
 import time
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from sweeps.worker.scratch import RELAYING, Scratch
 
 KEPT_BYTES = 2**23  # of more than this, the start and the end are kept
 GAP = "[... left out ...]\n"
+WRITERS = frozenset({io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom})
 RELAY_SECONDS = 2.0  # the script's pipe may be another, which nobody reads
 
 _flush_c_streams = ctypes.PyDLL(None).fflush
 
 
-def flush() -> None:
-    for stream in (sys.__stdout__, sys.__stderr__):
-        if stream and not stream.closed:
-            stream.flush()
+def flush(files: Iterable[Any] = ()) -> None:
+    """Python's and C's standard streams, and these."""
+    for file in (sys.__stdout__, sys.__stderr__, *files):
+        try:  # noqa: SIM105 (`suppress` costs a microsecond)
+            file.flush()  # type: ignore[union-attr]
+        except (OSError, ValueError):  # closed
+            pass
     _flush_c_streams(None)
+
+
+def open_files() -> list[Any]:
+    """Those that may hold unwritten text, but for any that `gc.freeze` has set aside."""
+    return [thing for thing in gc.get_objects() if type(thing) in WRITERS]
 
 
 def wait_until_written(scratch: Scratch) -> None:

@@ -1,5 +1,6 @@
 """Loads the user's code in a sandbox, and runs packs of trials there, each as if it were alone."""
 
+import gc
 import os
 import pickle
 import signal
@@ -9,6 +10,7 @@ import time
 from contextlib import AbstractContextManager
 from importlib import import_module
 from importlib.machinery import ModuleSpec
+from pathlib import Path
 from typing import Any
 
 from sweeps import protocol, trial
@@ -36,7 +38,7 @@ class Runner:
         self.clock = Clock(job.timeout)
         self.isolation: Isolation | None = None
         self.attachments = {mark: Attachment(placed) for mark, placed in job.attachments.items()}
-        self.output = os.open(self.scratch.printed, os.O_WRONLY)
+        self.output = os.open(self.scratch.printed, os.O_WRONLY | os.O_APPEND)
         self.spent = False  # whether this process must be replaced
 
         sandbox.enter()
@@ -51,16 +53,21 @@ class Runner:
             import_module(module)
         sandbox.report()
         sandbox.observing = False
+        sandbox.open_files = printed.open_files()
+        printed.flush(sandbox.open_files)
         sandbox.workspace.settle()
         sandbox.observing = True
         self.isolation = Isolation(self.function, lambda: self.clock.compilations)
         ImportHook(self._around_import).install()
+        self.folder = Path.cwd()
+        gc.freeze()  # so that looking through a trial's objects is quick
 
     def begin(self, forked: bool) -> None:
         """In the process that is to run the trials."""
         assert self.isolation
         for number in FROM_OUTSIDE - {signal.SIGKILL}:
             signal.signal(number, self._signalled)
+        os.chdir(self.folder)  # which an earlier fork may have removed and made anew
         self.alarms = Alarms()
         self.alarms.watch(self.sandbox.workspace.folders())
         self.isolation.begin(forked)
@@ -107,6 +114,8 @@ class Runner:
             number = number or signal.SIGTERM
 
         sandbox.observing = False
+        if touched:
+            printed.flush(printed.open_files())  # as the end of a process would
         if not number:
             shard_of = id_ if shards > 1 else None
             outcome = calling.outcome_of(result, seed, steps, seconds, text, touched, shard_of)
@@ -126,7 +135,9 @@ class Runner:
         return pickle.loads(value.content) if type(value) is Pickled else value
 
     def _take_printed(self) -> str:
-        printed.flush()
+        printed.flush(self.sandbox.open_files)
+        os.dup2(self.output, 1)  # which the trial may have closed, or led elsewhere
+        os.dup2(self.output, 2)
         if not os.lseek(self.output, 0, os.SEEK_END):
             return ""
         text = printed.excerpt(self.scratch.printed)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from importlib.machinery import ModuleSpec
 from pathlib import Path
+from typing import Any
 
 from sweeps.code.observing import Observer
 from sweeps.errors import masker
@@ -31,6 +32,7 @@ class Sandbox:
         self.mask = masker({name: os.environ.get(name, "") for name in secrets})
         self.shipped = shipped
         self.observer = Observer(self._locate)
+        self.open_files: list[Any] = []  # such as a log that was opened on import
         self.observing = True  # False while the worker itself handles files
         self.seed: int | None = None  # for the libraries that a trial is first to import
         self.on_library: Callable[[str], None] = lambda _: None

@@ -3,6 +3,7 @@
 import _signal  # without the enums, which cost microseconds
 import _thread
 import decimal
+import gc
 import logging
 import os
 import signal
@@ -15,6 +16,7 @@ from operator import attrgetter
 from typing import Any
 
 import numpy as np
+from numpy.random import mtrand
 
 from sweeps.worker.memory import Tracked
 
@@ -29,6 +31,9 @@ def of_any_thread() -> Iterator[Tracked]:
     yield Tracked(partial(attrgetter("stdin", "stdout", "stderr"), sys), _set_streams)
     yield Tracked(sys.getrecursionlimit, sys.setrecursionlimit)
     yield Tracked(lambda: decimal.getcontext().prec, partial(setattr, decimal.getcontext(), "prec"))
+    yield Tracked(gc.isenabled, lambda was: gc.enable() if was else gc.disable())
+    yield Tracked(partial(getattr, logging.root.manager, "disable"), logging.disable)
+    yield Tracked(mtrand.get_bit_generator, mtrand.set_bit_generator)
     yield Tracked(np.geterr, lambda was: np.seterr(**was))
     yield Tracked(np.get_printoptions, lambda was: np.set_printoptions(**was))
 
@@ -37,6 +42,12 @@ def of_process() -> Iterator[Tracked]:
     yield from of_any_thread()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGALRM):
         yield Tracked(partial(_signal.getsignal, number), partial(_signal.signal, number))
+    yield Tracked(partial(signal.getitimer, signal.ITIMER_REAL), lambda _: signal.alarm(0))
+    usual = os.umask(0o77)
+    os.umask(usual)
+    yield Tracked(partial(os.umask, usual), None)  # reading it also puts it back
+    streams = sys.stdin, sys.stdout, sys.stderr
+    yield Tracked(lambda: streams[0].closed or streams[1].closed or streams[2].closed, None)
     yield Tracked(_threads, None)
     yield Tracked(_has_children, None)
 

@@ -105,6 +105,7 @@ class Steps:
     def _save(self, checkpoint: Any) -> None:
         began, position, halted = time.monotonic(), self.position, self.position.halted
         printed.wait_until_written(self.scratch)
+        printed.flush(self.sandbox.open_files + printed.open_files())
         drawn = generators.state()
         extras = {
             "step": position.step,

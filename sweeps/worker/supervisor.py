@@ -14,7 +14,7 @@ from pathlib import Path
 
 from sweeps.code import build
 from sweeps.errors import SweepError, masker
-from sweeps.worker import attachments, clock, printed
+from sweeps.worker import attachments, clock, printed, workspace
 from sweeps.worker.job import Death, Job, Report
 from sweeps.worker.process import ChildProcess, Guardian, environment
 from sweeps.worker.scratch import RESUMABLE, SAVING, STOP, Scratch
@@ -180,7 +180,7 @@ class Supervisor:
         ]
         for _ in range(START_TRIES):
             self._end_child()
-            shutil.rmtree(self.scratch.work, ignore_errors=True)
+            workspace.remove(self.scratch.work)
             child, self.spare = self.spare, None
             if child and child.environment != self.environment:
                 child.end()
@@ -221,7 +221,7 @@ class Supervisor:
             path.unlink(missing_ok=True)
         if self.scratch:
             self.scratch.close()
-            shutil.rmtree(self.scratch.path, ignore_errors=True)
+            workspace.remove(self.scratch.path)
             self.scratch = None
 
 

@@ -86,6 +86,8 @@ class Workspace:
 
     def reset(self) -> None:
         now = dict(self._scan())
+        for path in [path for path, stamp in now.items() if stamp == FOLDER]:
+            Path(self.tree + path).chmod(0o700)  # nothing can be removed from a read-only one
         for path, stamp in reversed(now.items()):  # contents before their folder
             was = self.start.get(path)
             if stamp != was and not (isinstance(stamp, tuple) and isinstance(was, tuple)):
@@ -136,6 +138,13 @@ class Workspace:
             else:
                 with suppress(FileNotFoundError):  # a temporary file of a trial that is running
                     yield path, _stamp(entry.stat())
+
+
+def remove(folder: Path) -> None:
+    """With the read-only folders that a trial may have left in it."""
+    for inner, _, _ in os.walk(folder):
+        Path(inner).chmod(0o700)
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def _stamp(status: os.stat_result) -> Stamp:

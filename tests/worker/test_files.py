@@ -61,16 +61,19 @@ def test_a_bad_file_or_table_costs_only_itself(project):
         }
         metrics = {
             "one element": {"loss": np.array([[0.5]])},
+            "object": {"loss": 0.5, "model": object()},
             "series": pd.Series({"loss": 0.5, "accuracy": 0.9}),
             "long double": {"loss": np.longdouble(0.5), "\udc80": ["\udc80"]},
         }
         return metrics[kind] if kind in metrics else sweeps.Result({"loss": 0.5}, **outputs[kind])
 
     kinds = ["long name", "clash", "surrogate", "ragged", "folder", "one element", "series"]
-    rows = sweeps.run({"experiment": odd, "grid": {"kind": [*kinds, "long double"]}}, "out")
+    rows = sweeps.run(
+        {"experiment": odd, "grid": {"kind": [*kinds, "long double", "object"]}}, "out"
+    )
     assert set(rows.status) == {"ok"} and set(rows.loss) == {0.5}
     rows = rows.set_index("kind")
-    assert set(rows.error.dropna().index) == {"clash", "surrogate", "ragged"}
+    assert set(rows.error.dropna().index) == {"clash", "surrogate", "ragged", "object"}
     assert rows.error["clash"].count("was not kept") == 3
     assert sweeps.stored("out", rows.trial["folder"]).files["model/inner/a"] == b"1" * 2**20
     assert b"1" in sweeps.stored("out", rows.trial["long name"]).files.values()

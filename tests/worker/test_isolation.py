@@ -194,3 +194,44 @@ def test_a_progress_bar_does_not_cost_the_caches(project):
     """
     project.write("f.py", source)
     assert sweeps.run({"experiment": "f.py:f", "repeats": 3}, workers=1).value.nunique() == 1
+
+
+def test_damage_to_the_process_does_not_reach_the_next_trial(project):
+    source = """
+        import builtins, gc, logging, os, shutil, signal, sys, numpy as np, sweeps
+        LOG = open("log.txt", "a")
+        def f(damage):
+            global HANDLE
+            print("printed"), logging.warning("logged"), LOG.write(damage)
+            HANDLE = open("open.txt", "w")
+            HANDLE.write(damage)
+            found = gc.isenabled(), np.random.random(), signal.alarm(0), os.umask(0o77)
+            sweeps.log({"found": [*found, sorted(os.listdir())]})
+            exec(damage)
+    """
+    project.write("f.py", source)
+    damages = ["sys.stdout.close()", "os.close(1)", "os.dup2(LOG.fileno(), 2)", "gc.disable()"]
+    damages += ["logging.disable()", "np.random.set_bit_generator(np.random.PCG64(1))"]
+    damages += ["signal.alarm(9)", "os.mkdir('d'); open('d/a', 'w'); os.chmod('d', 0o500)"]
+    damages += ["sys.exit()"]
+    spec = {"experiment": "f.py:f", "grid": {"damage": damages}, "repeats": 2}
+    rows = sweeps.run(spec, Path("out"), workers=1)
+    assert set(rows.status) == {"ok"} and rows.groupby("repeat").found.nunique().eq(1).all()
+    texts = sweeps.load(Path("out"), "printed").text
+    assert texts.tolist() == ["printed\nWARNING:root:logged\n"] * 18
+    for row in rows.itertuples():
+        folder = Path("out") / "files" / row.trial
+        assert (folder / "open.txt").read_text() == (folder / "log.txt").read_text() == row.damage
+
+
+def test_a_trial_may_remove_its_whole_folder(project):
+    source = """
+        import os, shutil, sys
+        def f():
+            found = os.path.exists("f.py")
+            shutil.rmtree(os.getcwd()), sys.stdout.close()
+            return found
+    """
+    project.write("f.py", source)
+    assert sweeps.run({"experiment": "f.py:f", "repeats": 3}, "out", workers=1).value.all()
+    assert Path("f.py").exists() and len(sweeps.load("out")) == 3
