@@ -54,7 +54,8 @@ class Cell:
     @classmethod
     def from_json(cls, text: str) -> Self:
         fields = {name: _tuples(value) for name, value in json.loads(text).items()}
-        return cls(**fields | {"nodes": tuple(Node(*node) for node in fields["nodes"])})
+        fields["nodes"] = tuple(Node(*node) for node in fields["nodes"])
+        return cls(**fields)
 
 
 def _tuples(value: Any) -> Any:

@@ -115,7 +115,7 @@ class Program:
     def _history(self, count: int, derivatives: dict[int, int]) -> dict[int, Slot]:
         """The values that the forward pass keeps for the backward one."""
         kept = {result: Slot(self.states[k], later=1) for k, result in enumerate(self.results)}
-        fleeting = set()  # nodes that cannot be redone, since the products' results are not kept
+        fleeting = set[int]()  # nodes that cannot be redone, since the products' results are not kept
         for number, (operation, operands, label) in enumerate(self.nodes[:count]):
             if operation in ("state", "input"):
                 kept[number] = Slot("input" if operation == "input" else self.states[label])

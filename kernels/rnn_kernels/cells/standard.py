@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from rnn_kernels.cells.cell import Cell, Parameters, trace
 from rnn_kernels.cells.terms import Term, sigmoid, tanh
@@ -27,7 +28,7 @@ def lstm(w: Parameters, x: Term, h: Term, c: Term) -> tuple[Term, Term]:
     return o * tanh(c), c
 
 
-def _as_in_pytorch(function: Callable, gates: str, **roles: tuple[str, ...]) -> Cell:
+def _as_in_pytorch(function: Callable, gates: str, **roles: Any) -> Cell:
     """PyTorch stores each kind of weight in one array, gate after gate."""
     kinds = {"weight_ih_l0": "W_i", "weight_hh_l0": "W_h", "bias_ih_l0": "b_i", "bias_hh_l0": "b_h"}
     keys = tuple((key, tuple(kind + gate for gate in gates)) for key, kind in kinds.items())

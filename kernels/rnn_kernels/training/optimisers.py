@@ -18,7 +18,7 @@ class Step(NamedTuple):
 def momentum(weights: Vector, gradient: Gradient, state: list[Vector], step: Step) -> None:
     """Gradient descent with momentum; eq. 22 of Glüge et al."""
     velocity, _ = state
-    velocity -= step.rate * gradient
+    velocity -= gradient * step.rate
     weights += velocity
     velocity *= step.momentum
 

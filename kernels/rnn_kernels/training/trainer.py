@@ -135,17 +135,16 @@ class Trainer:
 
     @property
     def status(self) -> Status:
-        if self._stopped() or self.epochs == self.settings.max_epochs:
-            return self.result().status
-        return "running"
+        if not self._stopped() and self.epochs < self.settings.max_epochs:
+            return "running"
+        if self._errors and not math.isfinite(self.mse):
+            return "diverged"
+        if not all(np.isfinite(array).all() for array in self.weights.values()):
+            return "diverged"
+        return "converged" if self._stopped() else "exhausted"
 
     def result(self) -> Training:
-        weights, ended = self.weights, self._stopped() or self.epochs == self.settings.max_epochs
-        if not ended:
-            return Training(weights, "running", self.curve)
-        if not all(np.isfinite(array).all() for array in [*weights.values(), self._errors[-1:]]):
-            return Training(weights, "diverged", self.curve)
-        return Training(weights, "converged" if self._stopped() else "exhausted", self.curve)
+        return Training(self.weights, self.status, self.curve)
 
 
 def predict(
@@ -203,7 +202,7 @@ def _inputs(sequences: Sequences, sizes: Sizes) -> tuple[np.ndarray, np.ndarray,
     elif len(values) != sequences.starts[-1]:
         raise ValueError(f"there are {len(values)} frames, for {sequences.starts[-1]} steps")
     else:
-        values = np.require(values, sizes.dtype, "CW")
+        values = np.require(values, sizes.dtype, ["C", "W"])
     return values, sequences.starts, sequences.first
 
 

@@ -74,7 +74,7 @@ class Gradient:
     decay: Value
     factor: Any = 1
 
-    def __rmul__(self, factor: Value) -> "Gradient":
+    def __mul__(self, factor: Value) -> "Gradient":
         return replace(self, factor=factor * self.factor)
 
     def _shrinkage(self) -> Value:
