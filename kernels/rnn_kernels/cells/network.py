@@ -26,7 +26,8 @@ from rnn_kernels.training.network import (
 )
 from rnn_kernels.training.sequences import Sequences
 
-GROUP = 32  # the most sequences that step together, with units along the lanes
+GROUP = 24  # the most sequences that step together, with units along the lanes
+MOST_UNITS = 112  # with sequences along the lanes; larger layers gain nothing by it
 MOST_STEPS = 2**24  # a kernel counts them in float32
 
 
@@ -51,7 +52,10 @@ class Network:
         from rnn_kernels.codegen.simd import VECTOR_BYTES
 
         lanes, steps = VECTOR_BYTES // sizes.dtype.itemsize, sequences.longest_sequence
-        return _plan(self, sizes, steps, sequences.symbolic, batch_size, lanes)
+        # To predict, a network has one layout whatever the data, and so one kernel to compile.
+        batches = (batch_size, len(sequences)) if batch_size else (2 * lanes, 2 * lanes)
+        layout = _layout(sizes.hidden[0], *batches, lanes)
+        return _plan(self, sizes, steps, sequences.symbolic, batch_size, layout, lanes)
 
     def kernel(self, task: str, variant: tuple) -> Any:
         from rnn_kernels.cells.kernels import kernel
@@ -59,27 +63,36 @@ class Network:
         return kernel(task, *variant)
 
 
-def _layout(hidden: int, batch_size: int, symbolic: bool, lanes: int) -> str:
-    """The one that wastes fewer lanes."""
-    filled_by_sequences = batch_size / round_up(batch_size, 2 * lanes)
-    filled_by_units = hidden / round_up(hidden, lanes)
-    if symbolic or hidden > 64 or filled_by_sequences < filled_by_units:
-        return "units"
-    return "sequences"
+def _layout(hidden: int, batch_size: int, count: int, lanes: int) -> str:
+    """The faster one for `count` sequences, judged by the lanes that each leaves idle."""
+    batches, rest = divmod(count, batch_size)
+    by_sequences = batches * round_up(batch_size, 2 * lanes) + round_up(rest, 2 * lanes)
+    # Idle units cost about half as much, since the gates of a product share their padding.
+    by_units = count * (hidden + round_up(hidden, lanes) + 2) / (2 * hidden)
+    return "sequences" if hidden <= MOST_UNITS and by_sequences < by_units else "units"
 
 
 @lru_cache(maxsize=64)
 def _plan(
-    network: Network, sizes: Sizes, steps: int, symbolic: bool, batch_size: int | None, lanes: int
+    network: Network,
+    sizes: Sizes,
+    steps: int,
+    symbolic: bool,
+    batch_size: int | None,
+    layout: str,
+    lanes: int,
 ) -> Plan:
     if steps > MOST_STEPS:
         raise ValueError(f"a sequence has {steps:,} steps, and the limit is {MOST_STEPS:,}")
     cell, (inputs, (hidden,), outputs, dtype) = network.cell, sizes
     program, training = program_of(cell.nodes, cell.results), batch_size is not None
-    layout = _layout(hidden, batch_size or GROUP, symbolic, lanes)
     variant = memory.Variant(replace(cell, name="").to_json(), layout, lanes)
-    group = min(batch_size or GROUP, GROUP) if layout == "units" else 2 * lanes
-    chunk = (128 // group if layout == "units" else 16) if training else 0
+    if layout == "units":
+        groups = math.ceil((batch_size or GROUP) / GROUP)
+        group = math.ceil((batch_size or GROUP) / groups)
+        chunk = 128 // group if training else 0
+    else:
+        group, chunk = 2 * lanes, 16 if training else 0
     mean = network.readout == "mean"
     extent = memory.Extent(
         inputs, hidden, outputs, group, steps, chunk, int(not symbolic), int(mean)
@@ -93,7 +106,7 @@ def _plan(
     for n, (weights, of_input) in enumerate(program.stacks):
         (start, stride), shape = places[f"stack {n}"], (hidden, inputs if of_input else hidden)
         for gate, weight in enumerate(weights):
-            own[weight] = Piece(start + gate * memory.span(variant, hidden), stride, shape)
+            own[weight] = Piece(start + gate * hidden, stride, shape)
     start, stride = places["vectors"]
     own |= {name: Piece(start + n * stride, 0, (hidden,)) for n, name in enumerate(program.vectors)}
     pieces = {key: [own[name] for name in names] for key, names in cell.keys}
@@ -115,7 +128,8 @@ def check_size(
 ) -> None:
     """Raise ValueError if training would need more than `training.MEMORY_LIMIT`."""
     sizes = Sizes(inputs, (hidden,), outputs, float_type(dtype))
-    _plan(Network(cell), sizes, length, symbols, batch_size, SLACK)
+    layout = _layout(hidden, batch_size, batch_size, SLACK)
+    _plan(Network(cell), sizes, length, symbols, batch_size, layout, SLACK)
 
 
 def random_weights(

@@ -1,12 +1,12 @@
 """Derives a cell's backward pass, and orders both passes into matrix products and loops over units.
 
-Matrices that multiply the same vector are stacked, so an LSTM's step is two products and one loop.
+Matrices that multiply the same vector are stacked, so an LSTM's step is one product and one loop.
 """
 
-from collections import defaultdict
 from functools import lru_cache
 from typing import NamedTuple
 
+from rnn_kernels.cells.stacks import Product, affine_maps, stacked
 from rnn_kernels.cells.terms import DERIVATIVES, Graph, Node, Term
 
 CHEAP = ("+", "-", "*", "negative", "abs", "maximum", "minimum")  # redone, rather than kept
@@ -16,25 +16,22 @@ FREE = ("constant", "weight")  # at hand everywhere
 class Slot(NamedTuple):
     """Where a node's value is, for all units and sequences."""
 
-    table: str  # its first word says for how many steps it is kept; see `Program.tables`
+    table: str
     gate: int = 0  # its position in a table that stacks several
     later: int = 0  # 1 for the next step's entry
 
-
-class Stack(NamedTuple):
-    """Matrices that multiply the same vectors, stored as one."""
-
-    weights: tuple[str, ...]
-    of_input: bool
+    @property
+    def kind(self) -> str:
+        """Says for how many steps the table is kept; see `Program`."""
+        return self.table.split()[0]
 
 
 class Multiply(NamedTuple):
-    """out = stack @ source, or in the backward pass the stack's transpose."""
+    """out = plus + the sum of stack @ source; in the backward pass, with the stack's transpose."""
 
-    stack: int
     out: Slot
-    source: Slot
-    add: bool = False
+    terms: tuple[tuple[int, Slot], ...]  # each stack and its source
+    plus: Slot | None = None
 
 
 class Compute(NamedTuple):
@@ -42,14 +39,6 @@ class Compute(NamedTuple):
 
     stores: dict[Slot, int]
     loads: dict[int, Slot]
-
-
-class Product(NamedTuple):
-    """One use of a stack."""
-
-    stack: int
-    source: int
-    results: tuple[int, ...]
 
 
 class Program:
@@ -63,13 +52,15 @@ class Program:
         self.graph, self.results = Graph(nodes), results
         self.nodes = self.graph.nodes  # grows with the backward pass
         self.vectors = [node.label for node in nodes if node.operation == "weight"]
-        self.stacks, self.products = _stacked(nodes)
+        self.stacks, self.products = stacked(nodes)
         self.states = [f"history {k}" for k in range(len(results))]
         self.errors = [f"error {k}" for k in range(len(results))]
         self.tables = dict.fromkeys(self.states + self.errors, 1)
         self.stages: list[int] = []  # for each node, the products in its longest chain
         self.outer_products: list[tuple[int, Slot, str]] = []  # stack, source and delta table
         self.vector_deltas: dict[str, Slot] = {}
+        self.biases: dict[str, list[list[str]]] = {}  # the vectors that each gate of a table sums
+        self.included: set[int] = set()  # nodes that a product has added already
 
         derivatives = self._differentiate(len(nodes))
         self.kept = self._history(len(nodes), derivatives)
@@ -115,7 +106,7 @@ class Program:
     def _history(self, count: int, derivatives: dict[int, int]) -> dict[int, Slot]:
         """The values that the forward pass keeps for the backward one."""
         kept = {result: Slot(self.states[k], later=1) for k, result in enumerate(self.results)}
-        fleeting = set[int]()  # nodes that cannot be redone, since the products' results are not kept
+        fleeting = set[int]()  # nodes that cannot be redone, as the products' results are not kept
         for number, (operation, operands, label) in enumerate(self.nodes[:count]):
             if operation in ("state", "input"):
                 kept[number] = Slot("input" if operation == "input" else self.states[label])
@@ -140,16 +131,24 @@ class Program:
         stores |= {Slot(self.states[k], later=1): n for k, n in enumerate(self.results)}
         steps: list[Multiply | Compute] = []
         loads = dict(old)
+        maps = affine_maps(self.nodes[: self.count], self.results, self.products)
         for stage in range(max(self.stages[: self.count]) + 1):
-            for stack, source, results in self.products:
-                if self.stages[source] + 1 == stage:
-                    table = self._table("product", len(results))
-                    steps.append(Multiply(stack, Slot(table), self.kept[source]))
-                    loads |= {number: Slot(table, gate) for gate, number in enumerate(results)}
+            for products, biases in maps:
+                if max(self.stages[product.source] for product in products) + 1 == stage:
+                    steps.append(step := self._affine(products, biases))
+                    results = enumerate(products[-1].results)
+                    loads |= {number: Slot(step.out.table, gate) for gate, number in results}
             if due := {slot: n for slot, n in stores.items() if self.stages[n] == stage}:
                 steps.append(Compute(due, dict(loads)))
                 loads |= {number: slot for slot, number in due.items()}
         return steps
+
+    def _affine(self, products: list[Product], biases: list[list[int]]) -> Multiply:
+        """The step that leaves each gate's whole sum where its last product's result would be."""
+        out, start = (Slot(self._table(kind, len(biases))) for kind in ("product", "bias"))
+        self.biases[start.table] = [[self.nodes[n].label for n in gate] for gate in biases]
+        self.included.update(*biases, *(product.results for product in products[:-1]))
+        return Multiply(out, tuple((p.stack, self.kept[p.source]) for p in products), start)
 
     def _delta_tables(self, derivatives: dict[int, int]) -> tuple[list[str], dict[Slot, int]]:
         """The table of each product's deltas, and every delta's node. Equal deltas share a slot."""
@@ -175,13 +174,16 @@ class Program:
         for k, table in enumerate(self.errors):
             loads[self.graph.numbers[Node("error", label=k)]] = Slot(table)
         into_states, errors = self._into_states(derivatives, deltas)
-        last = max(self.stages[self.count :])
+        last, ready = max(self.stages[self.count :]), dict[str, int]()
+        for slot, n in stores.items():  # a table's gates are stored together, and in their order
+            ready[slot.table] = max(ready.get(slot.table, 0), self.stages[n])
         for stage in range(last + 1):
             for number, (operation, _, n) in enumerate(self.nodes):
                 if operation == "@ back" and self.stages[number] == stage:
                     loads[number] = Slot(self._table("product"))
-                    steps.append(Multiply(self.products[n].stack, loads[number], Slot(deltas[n])))
-            due = {slot: n for slot, n in stores.items() if self.stages[n] == stage}
+                    term = self.products[n].stack, Slot(deltas[n])
+                    steps.append(Multiply(loads[number], (term,)))
+            due = {slot: n for slot, n in stores.items() if ready[slot.table] == stage}
             steps.append(Compute(due | errors if stage == last else due, dict(loads)))
             loads |= {number: slot for slot, number in due.items()}
         for product, table in zip(self.products, deltas, strict=True):
@@ -202,25 +204,9 @@ class Program:
             if state in derivatives or not uses:
                 stores[error] = derivatives.get(state, self.zero)
             for n in uses:
-                add = error in stores or n != uses[0]
-                steps.append(Multiply(self.products[n].stack, error, Slot(deltas[n]), add))
+                plus = error if error in stores or n != uses[0] else None
+                steps.append(Multiply(error, ((self.products[n].stack, Slot(deltas[n])),), plus))
         return steps, stores
-
-
-def _stacked(nodes: tuple[Node, ...]) -> tuple[list[Stack], list[Product]]:
-    uses: dict[str, dict[int, int]] = defaultdict(dict)  # each matrix's result for each source
-    for number, (operation, operands, name) in enumerate(nodes):
-        if operation == "@":
-            uses[name][operands[0]] = number
-    alike: dict[tuple[int, ...], list[str]] = defaultdict(list)
-    for name, results in uses.items():
-        alike[tuple(sorted(results))].append(name)
-    stacks, products = list[Stack](), []
-    for sources, names in alike.items():
-        for source in sources:
-            products.append(Product(len(stacks), source, tuple(uses[n][source] for n in names)))
-        stacks.append(Stack(tuple(names), nodes[sources[0]].operation == "input"))
-    return stacks, products
 
 
 program_of = lru_cache(maxsize=64)(Program)

@@ -110,38 +110,45 @@ def cases(number: Value, choices: Iterable[int]) -> Iterator[int]:
     b.position_at_end(done)
 
 
-def pieces(total: Any, largest: int) -> Iterator[tuple[Any, int]]:
+def pieces(total: Any, largest: int, limit: Value | None = None) -> Iterator[tuple[Any, int]]:
     """Cover `total` with pieces (start, size). At run time, each size is traced once.
 
     Small pieces are slow, so with at most four, ten is 4 + 3 + 3 and not 4 + 4 + 2.
+    `limit` lowers `largest` at run time.
     """
     if known(total):
         count = -(-total // largest)
         bounds = [total * n // count for n in range(count + 1)]
         yield from ((start, stop - start) for start, stop in pairwise(bounds))
         return
-    done = Variable(0)
+    done, most = Variable(0), largest if limit is None else limit
     for _ in repeat(lambda: done.get() < total):
         start = done.get()
         left = total - start
-        size = simd.select(left <= largest, left, least((left + 1) // 2, largest))
+        size = simd.select(left <= most, left, least((left + 1) // 2, most))
         for choice in cases(size, range(1, largest + 1)):
             yield start, choice
         done.set(start + size)
 
 
-def prefetch(array: Array) -> None:
-    """Start fetching an array's first cache line. It need not exist."""
+def prefetch(array: Array, level: int = 1) -> None:
+    """Start fetching an array's first line into that level of the cache. It need not exist."""
     word = ir.IntType(32)
     kind = ir.FunctionType(ir.VoidType(), [ir.PointerType(), word, word, word])
     function = cgutils.get_or_insert_function(builder().module, kind, "llvm.prefetch.p0")
-    builder().call(function, [array.data, word(0), word(3), word(1)])  # to read, soon, as data
+    builder().call(function, [array.data, word(0), word(4 - level), word(1)])  # to read, as data
 
 
-def afresh(array: Array) -> Array:
-    """The same array, disguised, or LLVM would keep earlier loads and run out of registers."""
-    kind = ir.FunctionType(array.data.type, [array.data.type])
-    return Array(builder().asm(kind, "", "=r,0", [array.data], True), array.element, array.shape)
+def afresh(x: Any) -> Any:
+    """The same array or integer, disguised, so that LLVM computes nothing from it in advance.
+
+    It would otherwise move such work out of loops and branches, and run out of registers.
+    """
+    if known(x):
+        return x
+    plain = x.data if isinstance(x, Array) else x.ir
+    new = builder().asm(ir.FunctionType(plain.type, [plain.type]), "", "=r,0", [plain], True)
+    return Array(new, x.element, x.shape) if isinstance(x, Array) else Value(new)
 
 
 def subroutine(function: Callable[..., None], *arguments: Any) -> None:

@@ -10,7 +10,8 @@ from typing import Any
 from rnn_kernels.codegen import simd
 from rnn_kernels.codegen.elementary import sigmoid, slope
 from rnn_kernels.codegen.flow import Variable, each, index, known, least, loop, repeat, when
-from rnn_kernels.codegen.matrices import Matrix, product_transposed, transpose
+from rnn_kernels.codegen.matrices import Matrix, transpose
+from rnn_kernels.codegen.products import product_transposed
 from rnn_kernels.codegen.simd import maximum, select
 from rnn_kernels.codegen.tracing import Value
 from rnn_kernels.smrnn.inputs import Frames

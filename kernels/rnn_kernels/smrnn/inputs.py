@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from rnn_kernels.codegen.flow import Variable, index, loop, pieces, when
-from rnn_kernels.codegen.matrices import Matrix, product
+from rnn_kernels.codegen.matrices import Matrix
+from rnn_kernels.codegen.products import product
 from rnn_kernels.codegen.simd import fma
 from rnn_kernels.codegen.tracing import Array, Value
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from rnn_kernels.codegen.flow import loop
 from rnn_kernels.codegen.jit import jit
-from rnn_kernels.codegen.matrices import product, product_transposed
+from rnn_kernels.codegen.products import product, product_transposed
 from rnn_kernels.codegen.tracing import Array, Value, traced
 from rnn_kernels.smrnn.bptt import Unrolled
 from rnn_kernels.smrnn.machine import Machine

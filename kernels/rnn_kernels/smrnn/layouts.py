@@ -13,8 +13,9 @@ from operator import add
 from typing import Any
 
 from rnn_kernels.codegen import simd
-from rnn_kernels.codegen.flow import Variable, afresh, each, loop, together
-from rnn_kernels.codegen.matrices import Matrix, exchange, fold, product, product_transposed
+from rnn_kernels.codegen.flow import Variable, each, loop, together
+from rnn_kernels.codegen.matrices import Matrix, exchange, fold
+from rnn_kernels.codegen.products import product, product_transposed
 from rnn_kernels.codegen.simd import fma, shuffle
 from rnn_kernels.codegen.tracing import Value
 
@@ -170,7 +171,7 @@ class Pairs:
 
     def _times(self, blocks: list, plus: list, back: bool) -> list[list[Value]]:
         """Stacks share each load of a weight. One alone keeps twice the sums, to hide latency."""
-        weights = Matrix(afresh(self.weights.array), self.weights.stride)
+        weights = self.weights.afresh()
         ways = 2 // len(blocks)
         sums = [[start, [self.zero for _ in self.pairs]][:ways] for start in plus]
         for q in self.pairs:

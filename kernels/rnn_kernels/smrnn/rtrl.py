@@ -7,19 +7,13 @@ from typing import Any
 
 from rnn_kernels.codegen.elementary import sigmoid, slope
 from rnn_kernels.codegen.flow import Variable, each, index, loop, when
-from rnn_kernels.codegen.matrices import Matrix, product
-from rnn_kernels.codegen.simd import fma, lane_numbers, select
+from rnn_kernels.codegen.matrices import Matrix, add_row
+from rnn_kernels.codegen.products import product
+from rnn_kernels.codegen.simd import fma, select
 from rnn_kernels.codegen.tracing import Value
 from rnn_kernels.smrnn.inputs import Frames
 from rnn_kernels.smrnn.machine import Machine, Sequence
 from rnn_kernels.training.memory import round_up
-
-
-def _add(out: Matrix, source: Matrix, count: Any) -> None:
-    """Adds the first `count` numbers of a row."""
-    lane = lane_numbers(out.lanes)
-    for j in each(count, out.lanes):
-        out[0, j] += select(lane < count - j, source[0, j], 0)
 
 
 class Level:
@@ -153,11 +147,13 @@ class Carried:
         product(through, jacobian, x.sensitivity, (y.units, x.units, x.active.get()))
         out = y.sensitivity.at(0, self.below)
         for i in loop(y.units):
-            _add(out.at(i), through.at(i), x.input_block(0))
+            add_row(out.at(i), through.at(i), x.input_block(0))
         for block in loop(self.blocks.get()):
             sender = block if self.frames else self.integers[m.units.u + block]
             for i in each(y.units):
-                _add(out.at(i, x.input_block(sender)), through.at(i, x.input_block(block)), x.units)
+                add_row(
+                    out.at(i, x.input_block(sender)), through.at(i, x.input_block(block)), x.units
+                )
 
     def backward(self, gradient: dict[str, Matrix]) -> None:
         """The gradient is the error of y times its sensitivities. Nothing goes back in time."""
@@ -174,7 +170,7 @@ class Carried:
             (gradient["xu"] if self.frames else self.inputs.blame, m.units.u, x.units),
         ]:
             for k in loop(senders):
-                _add(out.at(k), flat.at(0, column + k * receivers), receivers)
+                add_row(out.at(k), flat.at(0, column + k * receivers), receivers)
             column = column + senders * receivers
         if not self.frames:
             self.inputs.add_gradient(gradient["xu"])
