@@ -5,7 +5,7 @@ import pickle
 import queue
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -212,6 +212,8 @@ class Pool:
             return
         slot.stream += report.events
         events = list(scratch.decode(slot.stream))
+        if report.files:
+            events.append((scratch.LEFT, report.files))  # whose places the download changes
         if any(map(transfers.names_files, events)):
             fetch = partial(transfers.download, slot.actor, events, self.listener.new_file)
             self._expect(self.threads.submit(fetch), partial(self._arrived, slot, report))
@@ -230,7 +232,7 @@ class Pool:
             self._leave(slot)
             slot.stream.clear()  # a death may have cut an event short
             if report.death and slot.pack:
-                calls += self._died(slot, slot.pack.popleft(), report.death)
+                calls += self._died(slot, slot.pack.popleft(), report.death, report.files)
             self.backlog.put_back(list(slot.pack))
             self.sizer.learn(slot, report.seconds)
             self._rest(slot)
@@ -289,12 +291,14 @@ class Pool:
         self._leave(slot)
         tasks = list(slot.pack)
         if len(tasks) == 1:
-            for function, *arguments in self._died(slot, tasks[0], deaths.of_actor(error)):
+            for function, *arguments in self._died(slot, tasks[0], deaths.of_actor(error), {}):
                 function(*arguments)
         else:  # close in on any culprit
             self.backlog.suspects.extend(filter(None, [tasks[::2], tasks[1::2]]))
 
-    def _died(self, slot: Slot, task: Task, death: Death) -> list[tuple[Any, ...]]:
+    def _died(
+        self, slot: Slot, task: Task, death: Death, files: Mapping[str, Any]
+    ) -> list[tuple[Any, ...]]:
         """Has the task run again, or returns the call that stores its failure."""
         if self.stopping:
             return []
@@ -306,7 +310,10 @@ class Pool:
                 ("timeout", job.timeout) if death.cause == "timeout" else ("failed", None)
             )
             seed = trial.seed(job.seed, task.phase, task.repeat)
-            outcome = Outcome(seed, status, error, seconds, "", {}, {}, {}, slot.printed)
+            outcome = Outcome(seed, status, error, seconds, "", {}, {}, dict(files), slot.printed)
             return [(self.listener.ended, task, outcome)]
+        for file in files.values():
+            if isinstance(file, Path):
+                file.unlink()
         self.backlog.suspects.append([task])
         return []

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 import ray
 
 from sweeps.trial import Outcome, Task
-from sweeps.worker.scratch import ENDED, INLINE_BYTES, SAVED
+from sweeps.worker.scratch import ENDED, INLINE_BYTES, LEFT, SAVED
 from sweeps.worker.supervisor import CHUNK
 
 Event = tuple[Any, ...]
@@ -17,9 +17,14 @@ _FILES = 1 + Outcome._fields.index("files")  # in an ENDED event
 
 def names_files(event: Event) -> bool:
     """Whether some of it is still on the worker's disk."""
-    if event[0] == ENDED:
-        return bool(event[_FILES]) and any(isinstance(f, Path) for f in event[_FILES].values())
-    return event[0] == SAVED and isinstance(event[-1], Path)
+    if event[0] == SAVED:
+        return isinstance(event[-1], Path)
+    files = _files(event)
+    return bool(files) and any(isinstance(blob, Path) for blob in files.values())
+
+
+def _files(event: Event) -> dict[str, Any]:
+    return event[_FILES] if event[0] == ENDED else event[1] if event[0] == LEFT else {}
 
 
 def download(actor: Any, events: list[Event], new_file: Callable[[], Path]) -> list[Event]:
@@ -37,8 +42,8 @@ def download(actor: Any, events: list[Event], new_file: Callable[[], Path]) -> l
     for event in events:
         if event[0] == SAVED:
             event = (*event[:-1], fetch(event[-1]))
-        elif event[0] == ENDED:
-            event[_FILES].update({name: fetch(blob) for name, blob in event[_FILES].items()})
+        elif files := _files(event):
+            files.update({name: fetch(blob) for name, blob in files.items()})
         here.append(event)
     return here
 

@@ -160,12 +160,10 @@ def _tables(
 
 
 def _files(returned: Mapping[str, Any], sandbox: Sandbox, problems: list[str]) -> dict[str, Any]:
-    files, workspace = Files(sandbox.scratch, sandbox.mask), sandbox.workspace
+    files = Files(sandbox.scratch, sandbox.mask)
     for name, content in returned.items():
         files.add(name, content)
-    written = workspace.written()
-    for path in written:
-        files.add(workspace.name(path), Path(workspace.tree + path))
+    written = files.add_written(sandbox.workspace)
     sandbox.observer.wrote([sandbox.driver_path(path) for path in written])
     problems += files.problems
     return files.blobs

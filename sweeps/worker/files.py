@@ -10,6 +10,7 @@ from typing import Any
 from sweeps.values import digest
 from sweeps.worker.outputs import Mask, storable
 from sweeps.worker.scratch import Blob, Scratch, blob
+from sweeps.worker.workspace import Workspace
 
 MAX_NAME = 200  # bytes between slashes; a longer name is shortened
 MAX_PATH = 800
@@ -40,6 +41,13 @@ class Files:
         self._mask_text(target)
         self.blobs[stored] = blob(target)
         self.folders.update(PurePosixPath(stored).parents)
+
+    def add_written(self, workspace: Workspace) -> list[str]:
+        """Returns the paths that they stand for."""
+        written = workspace.written()
+        for path in written:
+            self.add(workspace.name(path), Path(workspace.tree + path))
+        return written
 
     def _stored_name(self, name: str) -> str:
         given = PurePosixPath(self.mask(storable(str(name))))

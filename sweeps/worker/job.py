@@ -46,3 +46,4 @@ class Report(NamedTuple):
     seconds: float  # since the pack began
     printed: str = ""  # the running trial's last lines, or all that one printed before its death
     death: Death | None = None
+    files: Mapping[str, Any] = {}  # that a trial had written before its timeout or crash

@@ -13,6 +13,7 @@ STEP = 0  # trial, step, metrics
 SAVED = 1  # trial, step, the checkpoint as a blob
 ENDED = 2  # the fields of an Outcome
 OBSERVED = 3  # what has been imported and read
+LEFT = 4  # the files of a trial that died; the pool makes this one from a Report
 
 # Flags, a byte each.
 STOP = 0  # the run is ending

@@ -15,9 +15,10 @@ from pathlib import Path
 from sweeps.code import build
 from sweeps.errors import SweepError, masker
 from sweeps.worker import attachments, clock, printed, workspace
+from sweeps.worker.files import Files
 from sweeps.worker.job import Death, Job, Report
 from sweeps.worker.process import ChildProcess, Guardian, environment
-from sweeps.worker.scratch import RESUMABLE, SAVING, STOP, Scratch
+from sweeps.worker.scratch import RESUMABLE, SAVING, STOP, Blob, Scratch
 
 CHUNK = 2**23  # bytes that travel in one call
 REPORT_SECONDS = 0.25  # past a pack's budget, between reports on a long trial
@@ -104,9 +105,9 @@ class Supervisor:
                 (shutil.rmtree if path.is_dir() else os.unlink)(path)
         elif not self.ended:
             self._look_at_printed()
-        return Report(
-            events, unread, done, seconds, self.last_printed, self.death if done else None
-        )
+        death = self.death if done else None
+        files = self._files_left() if death and death.cause in ("timeout", "crash") else {}
+        return Report(events, unread, done, seconds, self.last_printed, death, files)
 
     def take(self, path: Path, start: int) -> bytes:
         """A chunk of a file in the outbox, which is deleted with its last one."""
@@ -149,6 +150,14 @@ class Supervisor:
             return Death("signal", f"it was ended by {signal.Signals(-code).name}")
         how = f"crashed ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
         return Death("crash", f"its process {how}", stack)
+
+    def _files_left(self) -> dict[str, Blob]:
+        assert self.scratch
+        left = workspace.Workspace(self.scratch.work, Path(self.job.workdir))
+        left.join()
+        files = Files(self.scratch, self.mask)
+        files.add_written(left)
+        return files.blobs
 
     def _press_to_stop(self) -> None:
         """First a flag that `log` sees, then an interrupt, and at last a kill."""

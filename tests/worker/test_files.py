@@ -1,6 +1,8 @@
 """What a trial writes, returns and prints."""
 
 import math
+import os
+import time
 from pathlib import Path
 
 import numpy as np
@@ -132,3 +134,16 @@ def test_no_variable_that_could_be_a_secret_is_stored_or_shown(project, capsys):
     tables = [pd.read_parquet(path).to_csv() for path in Path("out").glob("*.parquet")]
     found = [*map(str, paths), *(str(path.read_bytes()) for path in paths), *tables]
     assert len(tables) == 4 and "madeup" not in "".join([*found, *capsys.readouterr()])
+
+
+def test_what_a_trial_wrote_before_its_timeout_or_crash_is_kept(project):
+    def train(ending):
+        Path("log.txt").write_text(ending)
+        Path("best.pt").write_bytes(b"1" * 2**20)
+        os.abort() if ending == "crash" else time.sleep(99)
+
+    rows = sweeps.run({"experiment": train, "grid": {"ending": ["crash", "hang"]}, "timeout": 2})
+    assert rows.status.tolist() == ["failed", "timeout"]
+    for row in rows.itertuples():
+        files = {path.name: path.read_bytes() for path in Path().glob(f"*/*/files/{row.trial}/*")}
+        assert files == {"log.txt": row.ending.encode(), "best.pt": b"1" * 2**20}
