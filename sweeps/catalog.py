@@ -8,6 +8,7 @@ EXPERIMENTS = {
     "latching": "sweeps.experiments.latching.experiment:latching",
     "adding": "sweeps.experiments.adding.experiment:adding",
     "temporal_order": "sweeps.experiments.temporal_order.experiment:temporal_order",
+    "long_lag": "sweeps.experiments.long_lag.experiment:long_lag",
     "classify": "sweeps.experiments.classify.experiment:classify",
     "surface": "sweeps.experiments.surface.experiment:surface",
     "identify": "sweeps.experiments.identify.experiment:identify",
@@ -24,6 +25,7 @@ PREDICTORS = {
     "latching": "sweeps.experiments.classifier:predict",
     "adding": "sweeps.experiments.classifier:predict",
     "temporal_order": "sweeps.experiments.classifier:predict",
+    "long_lag": "sweeps.experiments.classifier:predict",
     "classify": "sweeps.experiments.classifier:predict",
     "identify": "sweeps.experiments.identify.experiment:predict",
 }
@@ -33,6 +35,7 @@ LANDSCAPES = {
     "latching": "sweeps.experiments.latching.experiment:Latching.landscape",
     "adding": "sweeps.experiments.adding.experiment:Adding.landscape",
     "temporal_order": "sweeps.experiments.temporal_order.experiment:TemporalOrder.landscape",
+    "long_lag": "sweeps.experiments.long_lag.experiment:LongLag.landscape",
     "classify": "sweeps.experiments.classify.experiment:landscape",
     "identify": "sweeps.experiments.identify.experiment:landscape",
 }
@@ -47,6 +50,7 @@ VIEWS = {
     "reach": "sweeps.experiments.latching.views.reach:view",
     "scaling": "sweeps.experiments.latching.views.scaling:view",
     "tune": "sweeps.experiments.latching.views.tune:view",
+    "cells": "sweeps.experiments.long_lag.view:view",
     "classify": "sweeps.experiments.classify.view:view",
     "identify": "sweeps.experiments.identify.views.fit:view",
     "remedies": "sweeps.experiments.identify.views.remedies:view",

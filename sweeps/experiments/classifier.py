@@ -39,12 +39,7 @@ class Classifier:
         run = Run(results)
         if catalog.PREDICTORS.get(run.manifest.experiment) != f"{__name__}:predict":
             raise ValueError(f"{results} holds {run.manifest.experiment}, not a classifier")
-        if trial is None:
-            count = MOST_NETWORKS if run.manifest.experiment == "classify" else 1
-            trials = best_networks(run).head(count)
-            if trials.empty:
-                raise ValueError(f"{results} holds no trained classifier yet")
-        chosen = trials["trial"] if trial is None else [trial]
+        chosen = [trial] if trial else _best(run)
         return cls([Model.of(sweeps.stored(results, each)) for each in chosen])
 
     def predict(self, data: Any, **options: Any) -> pd.DataFrame:
@@ -75,6 +70,15 @@ class Classifier:
         frame = pd.DataFrame(scores, rows, [f"score_{name}" for name in first.classes])
         frame.insert(0, "label", np.array(first.classes)[scores.argmax(axis=1)])
         return frame
+
+
+def _best(run: Run) -> list[str]:
+    trials = best_networks(run)
+    if trials.empty:
+        raise ValueError(f"{run.folder} holds no trained classifier yet")
+    # Revision 1 predicted with one network, and its folders give the answers that they gave.
+    averages = run.manifest.experiment == "classify" and trials["revision"].iloc[0] != "1"
+    return trials["trial"].head(MOST_NETWORKS if averages else 1).tolist()
 
 
 def predict(folder: str | Path, data: Any, trial: str | None, **options: Any) -> pd.DataFrame:

@@ -6,22 +6,22 @@ and the target is the sum of the two marked numbers. Always answering 1 has a sq
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
-from pydantic import Field
 
 from sweeps.experiments.training import scores
 from sweeps.experiments.training.model import Model
-from sweeps.experiments.training.parameters import DATA, Count, NonNegative, trains
-from sweeps.experiments.training.task import Set, Sets, Task, long_lag_recipe
+from sweeps.experiments.training.parameters import DATA, trains
+from sweeps.experiments.training.task import LongLagTask, Set, Sets, check_length
 from sweeps.protocol import Result
+
+SHORTEST = 2  # room for the two markers
 
 
 def sets(seed: int, length: int = 100, set_size: int = 1000) -> Sets:
     """The data that a trial with this seed meets: [sequence][time][number, marker], and sums."""
-    if length < 2:
-        raise ValueError(f"length = {length} has no room for two markers")
+    check_length(length, SHORTEST)
     rng = np.random.default_rng([seed, DATA])
 
     def draw() -> Set:
@@ -36,19 +36,15 @@ def sets(seed: int, length: int = 100, set_size: int = 1000) -> Sets:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Adding(Task):
+class Adding(LongLagTask):
     """The parameters of `adding`."""
 
     measures: ClassVar[scores.Measures] = {"mse": scores.mse}
-
-    length: Annotated[Count, Field(ge=2)] = 100
-    set_size: Count = 1000
-    max_epochs: Count = 100
-    stop_mse: NonNegative = 0.002
+    shortest: ClassVar[int] = SHORTEST
 
     @classmethod
     def recipe(cls, named: Mapping[str, Any]) -> dict[str, Any]:
-        return long_lag_recipe(named) | {"loss": "squared"}
+        return super().recipe(named) | {"loss": "squared"}
 
     def draw(self, seed: int) -> Sets:
         return sets(seed, self.length, self.set_size)

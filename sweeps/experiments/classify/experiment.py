@@ -1,15 +1,15 @@
 """Classify a user's sequences, of symbols or of frames, or predict a number for each."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 
-from sweeps.experiments.classify import sequences
-from sweeps.experiments.classify.augmentation import augmented
+from sweeps.experiments.classify import defaults, sequences
+from sweeps.experiments.classify.augmentation import Augmentation
 from sweeps.experiments.classify.corpus import Corpus, Mask, read_corpus
 from sweeps.experiments.classify.sequences import Layout
 from sweeps.experiments.landscape import Landscape
@@ -24,10 +24,12 @@ from sweeps.experiments.training.parameters import (
     NonNegative,
     Parameters,
     Seed,
+    as_in_the_paper,
     default_cell,
     minibatch_recipe,
     trains,
 )
+from sweeps.experiments.training.preprocessing import Preprocessing
 from sweeps.protocol import Data, Result, StoredTrial
 
 Share = Annotated[float, Field(ge=0, le=0.9)]
@@ -36,17 +38,10 @@ OBJECTIVES = (
     *("validation_accuracy", "validation_macro_f1", "validation_mse", "validation_rmse"),
     *("train_mse", "epochs", "success", "seconds"),
 )
-MAX_INPUTS = 10**9  # numbers in the one-hot form of stacked symbols
-
-# The recipe for a cell that is given no settings. docs/classify.md says how well it does.
-STEPS = 16  # in a typical series, once its frames are stacked
-UPDATES = 600
-FEWEST_EPOCHS = 20
-FEW_SEQUENCES = 1000  # below this, the validation part is too much to leave out of training
 
 
 @dataclass(frozen=True, kw_only=True)
-class Classify(Parameters, Layout):
+class Classify(Parameters, Layout, Augmentation):
     """The parameters of `classify`."""
 
     data: Data
@@ -58,8 +53,7 @@ class Classify(Parameters, Layout):
     folds: Annotated[Count, Field(ge=2)] = 5
     data_seed: Seed = 0  # draws the test part and the folds
     refit: bool = False  # once validated, train again with the validation part included
-    noise: NonNegative = 0.0  # added to training frames afresh in each epoch, in deviations
-    shift: Annotated[int, Field(ge=0, le=10**7)] = 0  # the most that an epoch moves a sequence
+    preprocess: bool = False  # see training/preprocessing.py
     # The paper's network is too small for real data.
     hidden: Count = 32
     segment: Count = 5
@@ -70,33 +64,29 @@ class Classify(Parameters, Layout):
     @classmethod
     def recipe(cls, named: Mapping[str, Any]) -> dict[str, Any]:
         task = cls(**named)
-        recipe: dict[str, Any] = {"cell": default_cell(named, "lstm")}
+        recipe: dict[str, Any] = {"cell": default_cell(named, "gru")}
         if sequences.read(task.data, task.layout).numeric_labels:
             recipe["regression"] = True
-        if recipe["cell"] == "smrnn":
+        if as_in_the_paper({**recipe, **named}):
             return recipe
-        recipe |= minibatch_recipe({**named, **recipe}) | {"readout": "mean", "stop_mse": 0}
+        recipe |= minibatch_recipe({**recipe, **named}) | {"stop_mse": 0}
         task = cls(**{**recipe, **named})
-        corpus = task.corpus()
+        corpus, (_, validation, test) = task.corpus(), task.split(0)
         if task.regression:
             recipe["loss"] = "squared"
-        if not corpus.alphabet:
-            typical = float(np.median(corpus.lengths[corpus.from_data]))
-            stack = named.get("stack", max(round(typical / STEPS), 1))
-            recipe |= {"stack": stack, "shift": stack // 2, "noise": 0.05}
-        count = int(np.count_nonzero(~task.split(0)[2]))
-        batches = math.ceil(count / task.batch_size)
-        recipe["max_epochs"] = max(math.ceil(UPDATES / batches), FEWEST_EPOCHS)
-        recipe["refit"] = count < FEW_SEQUENCES and task.fold is None
-        if not task.split(0)[1].any():  # classes of two sequences
+        if "stack" not in named:  # a spec that chooses the steps gets them as they are
+            recipe |= defaults.for_steps(corpus, exact_targets=task.regression or task.stop_mse > 0)
+        if not validation.any():  # each class has two sequences
             recipe["validation_share"] = 0.5
-        return recipe
+        return recipe | defaults.for_size(int(np.sum(~test)), task.batch_size, named)
 
     def check(self) -> None:
         corpus, name = self.corpus(), self.data.name
-        if corpus.alphabet and (self.noise or self.shift):
-            raise ValueError(f"noise and shift are for numbers, and {name} holds symbols")
-        if self.stack > 1 and len(corpus.values) * len(corpus.alphabet) > MAX_INPUTS:
+        if corpus.alphabet and (self.augments or self.preprocess):
+            raise ValueError(
+                f"noise, shift, mixup and preprocess are for numbers, and {name} holds symbols"
+            )
+        if self.stack > 1 and len(corpus.values) * len(corpus.alphabet) > defaults.MAX_ONE_HOT:
             raise ValueError(f"{name} has too many different symbols to stack; set stack: 1")
         if self.regression and self.loss == "cross_entropy":
             raise ValueError("regression predicts numbers, and cross_entropy is for classes")
@@ -143,8 +133,13 @@ class Classify(Parameters, Layout):
         corpus, coding = self.corpus(), {"layout": vars(self.layout)}
         model = self.untrained(corpus.classes, alphabet=corpus.alphabet, **coding)
         if not corpus.alphabet:
-            frames = Scaling.fit(part.values)
-            model = replace(model, mean=frames.mean.tolist(), deviation=frames.deviation.tolist())
+            scaling = (_robust_scaling if self.preprocess else Scaling.fit)(part.values)
+            model = replace(model, mean=scaling.mean.tolist(), deviation=scaling.deviation.tolist())
+        if self.preprocess:
+            frames = model.encode(part.values, part.lengths)
+            model = replace(
+                model, preprocessing=Preprocessing.fit(frames, part.lengths, self.stack)
+            )
         if self.regression:
             (mean,), (deviation,) = Scaling.fit(part.labels[:, None])
             model = replace(model, target_mean=mean, target_deviation=deviation)
@@ -157,10 +152,11 @@ class Classify(Parameters, Layout):
     def fit(self, part: Part, seed: int, validation: Part | None = None) -> Trained:
         """Train a new network. Only with a validation part, be it empty, are its epochs logged."""
         model = self.initial(part, seed)
-        stage = augmented(model, part, self.noise, self.shift, seed)
-        watched = validation and scores.HeldOut("validation", validation, model, self.measures)
-        targets = model.targets(part.labels)
-        return train(self, model, [stage], targets, seed, logged=bool(watched), validation=watched)
+        stages = [self.stage(model, part, seed)]
+        if validation is None:
+            return train(self, model, stages, seed, logged=False)
+        held_out = scores.HeldOut("validation", validation, model, self.measures)
+        return train(self, model, stages, seed, logged=True, validation=held_out)
 
     @property
     def measures(self) -> scores.Measures:
@@ -194,6 +190,13 @@ class Classify(Parameters, Layout):
         if confusion:
             result.tables = {**result.tables, "confusion": confusion}
         return result
+
+
+def _robust_scaling(frames: NDArray[Any]) -> Scaling:
+    """By the median and the median distance from it, which a few loud series do not move."""
+    median = np.median(frames, axis=0)
+    distance = np.median(np.abs(frames - median), axis=0)
+    return Scaling(median, np.where(distance > 0, distance, Scaling.fit(frames).deviation))
 
 
 def _baseline(corpus: Corpus, training: Part, scored: Part) -> dict[str, float]:

@@ -15,8 +15,8 @@ import numpy as np
 from pydantic import Field
 
 from sweeps.experiments.training.model import Model
-from sweeps.experiments.training.parameters import DATA, Count, trains
-from sweeps.experiments.training.task import Set, Sets, Task, long_lag_recipe
+from sweeps.experiments.training.parameters import DATA, Count, as_in_the_paper, trains
+from sweeps.experiments.training.task import LongLagTask, Set, Sets, Task
 from sweeps.protocol import Result
 
 ALPHABET = list(string.ascii_lowercase)
@@ -54,7 +54,7 @@ class Latching(Task):
 
     @classmethod
     def recipe(cls, named: Mapping[str, Any]) -> dict[str, Any]:
-        return {} if named.get("cell", "smrnn") == "smrnn" else long_lag_recipe(named)
+        return {} if as_in_the_paper(named) else LongLagTask.recipe({"cell": "smrnn", **named})
 
     def draw(self, seed: int) -> Sets:
         return _shared_sets(seed, self.length, self.set_size, self.key_length)

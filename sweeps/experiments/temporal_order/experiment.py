@@ -5,16 +5,14 @@ symbols that are each X or Y. One lies 10 to 20% of the way along, and the other
 class is their order: XX, XY, YX or YY.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Any, ClassVar
 
 import numpy as np
-from pydantic import Field
 
 from sweeps.experiments.training.model import Model
-from sweeps.experiments.training.parameters import DATA, Count, NonNegative, trains
-from sweeps.experiments.training.task import Set, Sets, Task, long_lag_recipe
+from sweeps.experiments.training.parameters import DATA, trains
+from sweeps.experiments.training.task import LongLagTask, Set, Sets, check_length
 from sweeps.protocol import Result
 
 ALPHABET = list("abcdXYEB")
@@ -24,8 +22,7 @@ SHORTEST = 10  # below this, the first X or Y would fall on the E
 
 def sets(seed: int, length: int = 100, set_size: int = 1000) -> Sets:
     """The data that a trial with this seed meets: indices into `ALPHABET` and into `CLASSES`."""
-    if length < SHORTEST:
-        raise ValueError(f"length = {length} is too short; the least is {SHORTEST}")
+    check_length(length, SHORTEST)
     rng = np.random.default_rng([seed, DATA])
     earliest, latest = np.array([[1, 5], [2, 6]]) * length // 10
 
@@ -42,17 +39,10 @@ def sets(seed: int, length: int = 100, set_size: int = 1000) -> Sets:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TemporalOrder(Task):
+class TemporalOrder(LongLagTask):
     """The parameters of `temporal_order`."""
 
-    length: Annotated[Count, Field(ge=SHORTEST)] = 100
-    set_size: Count = 1000
-    max_epochs: Count = 100
-    stop_mse: NonNegative = 0.002
-
-    @classmethod
-    def recipe(cls, named: Mapping[str, Any]) -> dict[str, Any]:
-        return long_lag_recipe(named)
+    shortest: ClassVar[int] = SHORTEST
 
     def draw(self, seed: int) -> Sets:
         return sets(seed, self.length, self.set_size)

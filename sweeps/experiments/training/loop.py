@@ -14,7 +14,15 @@ from sweeps.experiments.training.parameters import Parameters
 from sweeps.experiments.training.scores import HeldOut
 from sweeps.protocol import Result
 
-Stage = Sequences | Callable[[int], Sequences]  # the sequences, or those for a given epoch
+
+class Epoch(NamedTuple):
+    """The data of one pass."""
+
+    sequences: Sequences
+    targets: NDArray[Any]  # [sequence][output]
+
+
+Stage = Epoch | Callable[[int], Epoch]  # the same in each epoch, or drawn from the epoch's number
 
 
 class Trained(NamedTuple):
@@ -60,7 +68,6 @@ def train(
     parameters: Parameters,
     model: Model,
     stages: Sequence[Stage],
-    targets: NDArray[Any],
     seed: int,
     *,
     logged: bool,
@@ -72,19 +79,19 @@ def train(
     validation: is scored after each logged epoch.
     """
     state = protocol.restore() if logged else None
-    state = state or Checkpoint(parameters.trainer(model, seed, parameters.max_epochs))
+    state = state or Checkpoint(parameters.trainer(model, seed, parameters.epoch_budget))
     while True:
         trainer, stage = state.trainer, stages[state.stage]
         while trainer.status == "running":
-            sequences = stage(trainer.epochs) if callable(stage) else stage
-            trainer.advance(sequences, targets, 1 if logged or callable(stage) else None)
+            epoch = stage(trainer.epochs) if callable(stage) else stage
+            trainer.advance(*epoch, 1 if logged or callable(stage) else None)
             if logged:
                 _log_epoch(state, model, validation)
         weights, status, curve = trainer.result()
         model, errors = replace(model, weights=weights), state.earlier_errors + curve.tolist()
         if status != "converged" or state.stage == len(stages) - 1:
             return Trained(model, status, errors, state.validation)
-        following = parameters.trainer(model, seed, parameters.max_epochs - len(errors))
+        following = parameters.trainer(model, seed, parameters.epoch_budget - len(errors))
         state = Checkpoint(following, state.stage + 1, errors, state.validation)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rnn_kernels import cells, smrnn, training
+from sweeps.experiments.training.preprocessing import Preprocessing
 from sweeps.experiments.training.stacking import Integers, Stacking
 from sweeps.protocol import StoredTrial
 
@@ -46,23 +47,30 @@ class Model:
     readout: str = "last"
     loss: str = "squared"  # or "cross_entropy", or "regression" for numeric targets
     stack: int = 1
+    preprocessing: Preprocessing | None = field(default=None, repr=False)
     target_mean: float = 0.0  # for numeric targets
     target_deviation: float = 1.0
 
     @classmethod
     def of(cls, stored: StoredTrial) -> Self:
         with np.load(io.BytesIO(stored.file("weights.npz")), allow_pickle=False) as arrays:
-            return cls(dict(arrays), **json.loads(stored.file("network.json")))
+            weights, about = dict(arrays), json.loads(stored.file("network.json"))
+        if lists := about.get("preprocessing"):
+            about["preprocessing"] = Preprocessing(**{k: np.array(v) for k, v in lists.items()})
+        return cls(weights, **about)
 
     def files(self) -> dict[str, bytes]:
         arrays = io.BytesIO()
         np.savez(arrays, allow_pickle=False, **self.weights)
         about = {entry.name: getattr(self, entry.name) for entry in fields(self)[1:]}
+        if self.preprocessing:
+            about["preprocessing"] = {k: v.tolist() for k, v in vars(self.preprocessing).items()}
         return {"weights.npz": arrays.getvalue(), "network.json": json.dumps(about).encode()}
 
     @property
     def input_size(self) -> int:
-        return (len(self.alphabet) or len(self.mean)) * self.stack
+        channels = self.preprocessing.mean if self.preprocessing else self.mean
+        return (len(self.alphabet) or len(channels)) * self.stack
 
     @property
     def output_size(self) -> int:
@@ -78,10 +86,14 @@ class Model:
     def encode(self, values: NDArray[Any], lengths: Integers) -> NDArray[Any]:
         """Frames standardised; symbols as they are, or one-hot if they are to be stacked."""
         if not self.alphabet:
-            return (values - self.mean) / self.deviation
+            frames = (values - self.mean) / self.deviation
+            return self.preprocessing.widen(frames, lengths) if self.preprocessing else frames
         if self.stack == 1:
             return values
         return (values[:, None] == np.arange(len(self.alphabet))).astype(np.float32)
+
+    def whiten(self, steps: NDArray[Any]) -> NDArray[Any]:
+        return self.preprocessing.whiten(steps) if self.preprocessing else steps
 
     def pack(self, values: NDArray[Any], lengths: Integers) -> training.Sequences:
         """Raw sequences as the network reads them."""
@@ -90,7 +102,7 @@ class Model:
             stacking = Stacking(lengths, self.stack)
             steps, lengths = stacking.apply(steps), stacking.steps
         if steps.ndim > 1:
-            steps = steps.astype(next(iter(self.weights.values())).dtype, copy=False)
+            steps = self.whiten(steps).astype(next(iter(self.weights.values())).dtype, copy=False)
         segment = self.segment if self.cell == "smrnn" else None
         return training.Sequences.pack(steps, lengths, segment=segment)
 

@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from rnn_kernels import cells, smrnn, training
+from sweeps import protocol
 from sweeps.experiments.settings import takes
 from sweeps.experiments.training.model import Model, Weights, cell_named
 from sweeps.protocol import Data, F, FromFunction, experiment
@@ -90,6 +91,12 @@ class Parameters(ABC):
     @abstractmethod
     def check(self) -> None:
         """Raise ValueError if this setting cannot be trained."""
+
+    @property
+    def epoch_budget(self) -> int:
+        """`max_epochs`, or a search's `max_steps` if that is less, so that the trial ends whole."""
+        max_steps = protocol.running.end_at if protocol.running else None
+        return min(self.max_epochs, max_steps or self.max_epochs)
 
     def check_network(self, model: Model, length: int, count: int) -> None:
         """Refuse what cannot be trained on `count` sequences, the longest of this length."""
@@ -194,10 +201,15 @@ def minibatch_recipe(named: Mapping[str, Any]) -> dict[str, Any]:
     """The usual way to train a recurrent network today, which suits every cell."""
     recipe: dict[str, Any] = {"loss": "cross_entropy", "batch_size": 32, "clip": 1.0}
     if named.get("optimizer", "momentum" if "momentum" in named else "adam") == "adam":
-        recipe |= {"optimizer": "adam", "learning_rate": 0.02, "schedule": "cosine"}
+        recipe |= {"optimizer": "adam", "learning_rate": 0.015, "schedule": "cosine"}
     if named.get("cell") != "smrnn":
-        recipe["init_scale"] = None
+        recipe |= {"init_scale": None, "chrono_init": True}
     return recipe
+
+
+def as_in_the_paper(named: Mapping[str, Any]) -> bool:
+    """Whether a setting asks for neither another cell than the SMRNN, nor Adam."""
+    return named.get("cell", "smrnn") == "smrnn" and named.get("optimizer") != "adam"
 
 
 def default_cell(named: Mapping[str, Any], otherwise: str) -> Any:

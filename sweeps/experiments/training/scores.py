@@ -31,6 +31,11 @@ def mse(scores: Array, labels: Array) -> float:
     return float(np.mean((scores - wanted) ** 2, dtype=float))
 
 
+def error(scores: Array, labels: Array) -> float:
+    """The share of wrong classes, or for numbers the mean squared error."""
+    return mse(scores, labels) if scores.ndim == 1 else float(np.mean(scores.argmax(1) != labels))
+
+
 def rmse(scores: Array, labels: Array) -> float:
     return mse(scores, labels) ** 0.5
 

@@ -13,6 +13,14 @@ def positions(lengths: Integers) -> Integers:
     return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
 
 
+def resampling(starts: Any, lengths: Any, new_lengths: Integers) -> Integers:
+    """The rows that stretch or squeeze sequences to new lengths, by repeating or skipping some."""
+    first, old, new = (
+        np.repeat(each, new_lengths) for each in np.broadcast_arrays(starts, lengths, new_lengths)
+    )
+    return first + positions(new_lengths) * old // new
+
+
 class Stacking:
     """Which frames make each step. Past either end of a sequence, its end frame repeats."""
 

@@ -12,10 +12,11 @@ from sweeps import protocol
 from sweeps.experiments.landscape import Landscape
 from sweeps.experiments.training import scores
 from sweeps.experiments.training.landscape import landscape_of
-from sweeps.experiments.training.loop import train
+from sweeps.experiments.training.loop import Epoch, train
 from sweeps.experiments.training.model import Model, Part
 from sweeps.experiments.training.parameters import (
     Count,
+    NonNegative,
     Parameters,
     Seed,
     default_cell,
@@ -47,11 +48,17 @@ class Sets(NamedTuple):
     test: Set
 
 
+def check_length(length: int, shortest: int) -> None:
+    if length < shortest:
+        raise ValueError(f"length = {length} is too short for this task; the least is {shortest}")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Task(Parameters):
     """A way to generate sequences, with a network to train on them."""
 
     measures: ClassVar[scores.Measures] = {"accuracy": scores.accuracy}
+    shortest: ClassVar[int] = 1
 
     length: Count = 60  # T
     set_size: Count = 50  # sequences in each of the training, validation and test sets
@@ -73,6 +80,7 @@ class Task(Parameters):
         return self.draw(seed if self.data_seed is None else self.data_seed)
 
     def check(self) -> None:
+        check_length(self.length, self.shortest)
         if self.length * self.set_size > MAX_STEPS:
             raise ValueError(f"length x set_size is over the limit of {MAX_STEPS:,} steps")
         model = self.model()
@@ -80,27 +88,25 @@ class Task(Parameters):
             raise ValueError("the targets are numbers, and cross_entropy is for classes")
         self.check_network(model, self.length, self.set_size)
 
-    def run(
-        self, seed: int, keep: frozenset[str], measures: scores.Measures | None = None
-    ) -> Result:
+    def run(self, seed: int, keep: frozenset[str]) -> Result:
         """Train one network, and score it on the validation and test sets."""
-        sets, model, measures = self.sets(seed), self.model(), measures or self.measures
+        sets, model, measures = self.sets(seed), self.model(), self.measures
         model = replace(model, weights=self.first_weights(model, self.length, seed))
-        stages = [model.pack(*sets.train.part(length)[:2]) for length in self.stages()]
+        targets = model.targets(sets.train.targets)
+        stages = [Epoch(model.pack(*sets.train.part(n)[:2]), targets) for n in self.stages()]
         validation = scores.HeldOut("validation", sets.validation.part(), model, measures)
         test = scores.HeldOut("test", sets.test.part(), model, measures)
 
         # Scoring a set as large as the training set adds a third to an epoch, and the paper's
         # epochs are so short that even logging would show. So both wait to be asked for.
         watched = protocol.paced() or "curves" in keep
-        as_in_the_paper = self.cell == "smrnn" and self.batch_size == 1
+        online_smrnn = self.cell == "smrnn" and self.batch_size == 1
         trained = train(
             self,
             model,
             stages,
-            model.targets(sets.train.targets),
             seed,
-            logged=watched or not as_in_the_paper,
+            logged=watched or not online_smrnn,
             validation=validation if watched else None,
         )
         held_out = validation.metrics(trained.usable) | test.metrics(trained.usable)
@@ -112,8 +118,18 @@ class Task(Parameters):
         return landscape_of(Model.of(stored), sets.train.part())
 
 
-def long_lag_recipe(named: Mapping[str, Any]) -> dict[str, Any]:
-    """Minibatch training, of a GRU unless another cell is asked for, with a memory to match."""
-    cell = default_cell(named, "gru")
-    memory = {"self_excitation": 4.0} if cell == "smrnn" else {"chrono_init": True}
-    return {"cell": cell} | minibatch_recipe({**named, "cell": cell}) | memory
+@dataclass(frozen=True, kw_only=True)
+class LongLagTask(Task):
+    """A task whose defaults are today's way to bridge a long lag, and not the paper's."""
+
+    length: Count = 100
+    set_size: Count = 1000
+    max_epochs: Count = 100
+    stop_mse: NonNegative = 0.002
+
+    @classmethod
+    def recipe(cls, named: Mapping[str, Any]) -> dict[str, Any]:
+        """Minibatches, a GRU unless another cell is asked for, and weights that remember."""
+        cell = default_cell(named, "gru")
+        memory = {"self_excitation": 4.0} if cell == "smrnn" else {}
+        return {"cell": cell} | minibatch_recipe({**named, "cell": cell}) | memory
