@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from http import HTTPStatus
 from typing import IO, Any
 from unittest.mock import patch
 from urllib.parse import urlsplit
@@ -45,16 +46,21 @@ class Cluster(JobSubmissionClient):
         self.timeouts = TIMEOUTS
         logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.WARNING)
 
-    def _do_request(self, method: str, endpoint: str, **options: Any) -> requests.Response:
+    def _do_request(
+        self, method: str, endpoint: str, json_data: Any = None, **options: Any
+    ) -> requests.Response:
+        """Ray's own has no time limit, and reads a download into memory."""
+        options |= {"headers": self._headers, "json": json_data, "timeout": self.timeouts}
         try:
-            return super()._do_request(method, endpoint, timeout=self.timeouts, **options)
-        except AuthenticationError:
-            raise SpecError(f"--address {self.address}: {TOKEN_ADVICE}") from None
+            response = requests.request(method, self._address + endpoint, **options)
         except requests.RequestException as error:
             raise SpecError(
                 f"cannot reach {self.address} ({type(error).__name__}). Is the cluster up, and "
                 "`ray dashboard cluster.yaml` running for the tunnel?"
             ) from None
+        if response.status_code in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+            raise SpecError(f"--address {self.address}: {TOKEN_ADVICE}")
+        return response
 
     def require_same_ray(self) -> None:
         if self._server_ray_version != ray.__version__:

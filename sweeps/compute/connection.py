@@ -23,6 +23,8 @@ from sweeps.planning.plan import Plan
 from sweeps.planning.spec import Resources
 from sweeps.worker.job import Job
 
+_REMOTE_ACTOR = ray.remote(Actor)  # once, since Ray analyses and exports each such class anew
+
 
 class Connection:
     """The job to run, the actors to run it on, and how many of them there should be."""
@@ -36,7 +38,7 @@ class Connection:
     ) -> None:
         """options: Ray's, for an actor. idle: where actors wait between sweeps, if they do."""
         self.job, self.allowance = job, allowance
-        self._class = ray.remote(Actor).options(**options)
+        self._class = _REMOTE_ACTOR.options(**options)
         self._idle = idle
         self._lent: set[Any] = set()
 

@@ -158,7 +158,7 @@ def test_a_submitted_sweep_equals_its_local_run(lab, project, name, table):
 
 def test_mistakes_get_plain_errors(lab, project, naps):
     wrong = project.sweeps("status", code=2, RAY_AUTH_TOKEN="f" * 64)
-    assert "refused the token" in wrong and "f" * 64 not in wrong
+    assert "no token, or the cluster refused it" in wrong and "f" * 64 not in wrong
     assert "cannot reach" in project.sweeps("status", "--address", f"http://{HEAD}:1", code=2)
     assert "cannot connect" in project.sweeps("run", naps, "--address", f"{HEAD}:1", code=2)
     assert "has no job 'nope'" in project.sweeps("cancel", "nope", code=2)
@@ -186,7 +186,7 @@ def test_run_attaches_from_a_node(lab, project, naps):
         f"cd project; RAY_AUTH_TOKEN=wrong sweeps run {naps} --address {HEAD}:6379 --out other",
         code=2,
     )
-    assert "refused the token" in wrong
+    assert "no token, or the cluster refused it" in wrong
 
 
 def test_two_sweeps_share_the_cluster_and_cancelling_saves(lab, project, naps, monkeypatch):
