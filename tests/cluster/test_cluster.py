@@ -6,23 +6,19 @@ import shutil
 import socket
 import subprocess
 import urllib.request
+import zipfile
 
 import pandas as pd
 import pytest
 
 import sweeps
-from hosts import LAPTOP, Host, Network, require_sandbox, until
+from hosts import LAPTOP, require_sandbox, until
+from lab import HEAD, Lab
+from sweeps.storage.folder import Folder
 
 pytestmark = pytest.mark.cluster
 
-HEAD = "10.77.0.10"
 SECRET = "a-secret-that-must-not-be-logged"
-# A dead link is noticed in about 15 s instead of a minute.
-IMPATIENT = {
-    "health_check_period_ms": 1000,
-    "health_check_timeout_ms": 4000,
-    "health_check_failure_threshold": 3,
-}
 
 NAP = """
     import os, time
@@ -42,32 +38,20 @@ NAPS = f"""
     include: [extra]
     runtime_env: {{env_vars: {{API_KEY: {SECRET}}}}}
 """
-
-
-class Lab:
-    def __init__(self, folder):
-        self.network = Network(folder)
-        self.start_head()
-        self.workers = [self.add_worker(number) for number in (11, 12)]
-
-    def start_head(self, cpus=0):
-        self.head = Host(self.network, "head", 10)
-        (self.head.home / "ray_bootstrap_config.yaml").write_text("{}")  # or Ray probes for a cloud
-        self.start(
-            self.head,
-            f"--head --num-cpus={cpus} --dashboard-host={HEAD} "
-            f"--system-config='{json.dumps(IMPATIENT)}'",
-        )
-
-    def add_worker(self, number):
-        host = Host(self.network, f"worker{number}", number)
-        self.start(host, f"--address={HEAD}:6379 --num-cpus=1")
-        return host
-
-    def start(self, host, options):
-        host.run(
-            f"ray start --node-ip-address={host.address} --object-store-memory=100000000 {options}"
-        )
+# It waits for ever at a step, on hosts that have a file of that name in their home folder.
+TRAIN = """
+    import random, socket, time
+    from pathlib import Path
+    import sweeps
+    def train(rate, steps=27, ballast=0, pause=0.0):
+        state = sweeps.restore() or {"step": 0, "loss": 1.0, "ballast": bytes(ballast)}
+        while state["step"] < steps:
+            time.sleep(9999 if Path(f"~/stall-{state['step']}").expanduser().exists() else pause)
+            state["step"] += 1
+            state["loss"] *= 0.8 + abs(rate - 0.3) / 4 + random.random() / 100
+            sweeps.log({"loss": state["loss"], "node": socket.gethostname()}, checkpoint=state)
+        return {"loss": state["loss"]}
+"""
 
 
 @pytest.fixture(scope="module")
@@ -81,6 +65,12 @@ def lab(tmp_path_factory):
     lab.network.close()
 
 
+@pytest.fixture(autouse=True)
+def job_logs_on_failure(lab):
+    yield
+    print(lab.head.run("tail -n 20 $(ls -t /run/tmp/ray/session_latest/logs/job-d* | head -3)"))
+
+
 @pytest.fixture
 def naps(lab, project):
     project.write("code/nap.py", NAP)
@@ -88,10 +78,7 @@ def naps(lab, project):
     project.write("code/extra/offset", "100")
     project.write("table.txt", "1000")
     project.write("code/naps.yaml", NAPS)
-    yield "code/naps.yaml"
-    print(
-        lab.head.run("tail -n 40 /run/tmp/ray/session_latest/logs/job-driver-* || true")
-    )  # on failure
+    return "code/naps.yaml"
 
 
 def finish(project, name):
@@ -113,7 +100,21 @@ def assert_whole(folder, repeats):
     assert sorted(sweeps.load(folder, "t")["trial"]) == sorted(rows["trial"])
 
 
+def assert_same(remote, local, table="trials"):
+    where_and_when = ["seconds", "host", "node"]
+    frames = (sweeps.load(folder, table) for folder in (remote, local))
+    pd.testing.assert_frame_equal(
+        *(frame.drop(columns=where_and_when, errors="ignore") for frame in frames)
+    )
+
+
 SPECS = {
+    "command": """
+        command: ./job.sh {x} {word}
+        metrics: {length: 'length: (\\d+)'}
+        grid: {x: [1, 2, 3], word: [two words, $HOME]}
+        include: [fit.py, scale.py]
+    """,
     "grid": "experiment: latching\nrepeats: 6\ngrid: {learning_rate: [0.3, 0.6], length: [60, 70]}",
     "search": """
         experiment: latching
@@ -137,26 +138,50 @@ SPECS = {
 
 
 @pytest.mark.parametrize(
-    ("name", "table"), [("grid", None), ("search", "candidates"), ("surface", "cells")]
+    ("name", "table"),
+    [("grid", "trials"), ("command", "printed"), ("search", "candidates"), ("surface", "cells")],
 )
 def test_a_submitted_sweep_equals_its_local_run(lab, project, name, table):
+    project.write("job.sh", '#!/bin/sh\necho "length: ${#2}"\nexec python fit.py "$1"')
+    (project.path / "job.sh").chmod(0o755)
+    project.write("fit.py", "import sys, scale, sweeps\nsweeps.log({'y': scale.BY * sys.argv[1]})")
+    project.write("scale.py", "BY = 3")
     project.write(f"{name}.yaml", SPECS[name])
-    project.sweeps("run", f"{name}.yaml", "--out", "local")
+    assert sweeps.run(f"{name}.yaml", "local")["status"].eq("ok").all()
     project.sweeps("submit", f"{name}.yaml")
-    remote, local = finish(project, name), sweeps.load("local")
-    assert remote["host"].str.startswith("worker").all()
-    pd.testing.assert_frame_equal(
-        *(rows.drop(columns=["seconds", "host"]) for rows in (remote, local))
-    )
-    if table:
-        pd.testing.assert_frame_equal(
-            sweeps.load(f"results/{name}", table), sweeps.load("local", table)
-        )
+    assert finish(project, name)["host"].str.startswith("worker").all()
+    assert_same(f"results/{name}", "local")
+    assert_same(f"results/{name}", "local", table)
     assert "Fetched 0 new bytes" in project.sweeps("fetch", name)
     assert "holds runs that" in project.sweeps("fetch", name, "--out", "local", code=2)
 
 
-def test_mistakes_get_plain_errors(lab, project, naps):
+def test_many_small_files_are_fetched_in_few_requests(lab, project):
+    project.write(
+        "many.py",
+        """
+        import sweeps
+        def many(x):
+            files = {f"{n}.txt": f"{x} {n}" for n in range(20)} | {"large": bytes(x // 50 * 2**21)}
+            return sweeps.Result({"y": x}, files=files)
+        """,
+    )
+    project.write("many.yaml", "experiment: many.py:many\ngrid: {x: {low: 1, high: 50, step: 1}}")
+    project.sweeps("submit", "many.yaml")
+    count = "cat /run/tmp/ray/session_latest/logs/dashboard* | grep -c 'Streaming logs' || true"
+    before = int(lab.head.run(count))
+    for row in finish(project, "many").itertuples():
+        folder = project.path / "results/many/files" / row.trial
+        assert (folder / "7.txt").read_text() == f"{row.x} 7" and len(list(folder.iterdir())) == 21
+        assert (folder / "large").stat().st_size == row.x // 50 * 2**21
+    assert 0 < int(lab.head.run(count)) - before < 50
+    until(lambda: ".tar" not in lab.head.run("ls /run/tmp/ray/session_latest/logs"))
+
+
+def test_mistakes_get_plain_errors(lab, project, naps, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.delenv("RAY_AUTH_TOKEN")
+        assert "has no token" in project.sweeps("submit", naps, code=2, HOME=str(project.path))
     wrong = project.sweeps("status", code=2, RAY_AUTH_TOKEN="f" * 64)
     assert "no token, or the cluster refused it" in wrong and "f" * 64 not in wrong
     assert "cannot reach" in project.sweeps("status", "--address", f"http://{HEAD}:1", code=2)
@@ -171,6 +196,9 @@ def test_mistakes_get_plain_errors(lab, project, naps):
     project.write("older/sitecustomize.py", "import ray; ray.__version__ = '2.0.1'")
     assert "the cluster runs Ray" in project.sweeps("submit", naps, code=2, PYTHONPATH="older")
 
+    for missing in ("pip=absent.txt", "py_modules=[absent]"):
+        assert "absent" in project.sweeps("submit", naps, "--set", f"runtime_env.{missing}", code=2)
+
     project.sweeps("submit", naps, "--name", "greedy", "--set", "resources.gpus=1")
     until(lambda: "no node can hold" in project.sweeps("status", "greedy"))
     assert "in use" in project.sweeps("submit", naps, "--name", "greedy", code=2)
@@ -182,11 +210,9 @@ def test_run_attaches_from_a_node(lab, project, naps):
     shutil.copytree(project.path, node.home / "project")
     node.run(f"cd project; sweeps run {naps} --address {HEAD}:6379 --set repeats=4")
     assert_whole(node.home / "project/results/naps", 4)
-    wrong = node.run(
-        f"cd project; RAY_AUTH_TOKEN=wrong sweeps run {naps} --address {HEAD}:6379 --out other",
-        code=2,
-    )
-    assert "no token, or the cluster refused it" in wrong
+    other = f"sweeps run project/{naps} --address {HEAD}:6379 --out other"
+    for token in ("export RAY_AUTH_TOKEN=wrong", "unset RAY_AUTH_TOKEN"):
+        assert "no token, or the cluster refused it" in node.run(f"{token}; {other}", code=2)
 
 
 def test_two_sweeps_share_the_cluster_and_cancelling_saves(lab, project, naps, monkeypatch):
@@ -209,9 +235,47 @@ def test_two_sweeps_share_the_cluster_and_cancelling_saves(lab, project, naps, m
         == 1142
     )
 
-    for host in (lab.head, *lab.workers):
-        secrets = f"-e {SECRET} -e {lab.network.token}"
-        assert host.run(f"grep -rlF {secrets} /run/tmp/ray/session_latest/logs/ || true") == ""
+    assert lab.files_holding(SECRET) == lab.files_holding(lab.network.token) == []
+
+
+def test_paused_trials_move_to_another_node_after_a_kill(lab, project):
+    project.write("train.py", TRAIN)
+    project.write(
+        "early.yaml",
+        """
+        experiment: train.py:train
+        params: {ballast: 2000000}
+        search:
+          space: {rate: {low: 0, high: 1}}
+          minimize: loss
+          max_steps: 27
+          candidates: 12
+          confirm: 2
+        """,
+    )
+    local = sweeps.run("early.yaml", "local")
+    assert {"ok", "stopped"} == set(local["status"])
+
+    def stalled():
+        project.sweeps("fetch", "early")
+        running = Folder("results/early").manifest.progress["running"]
+        return any(trial["step"] == 26 and trial["seconds"] > 3 for trial in running)
+
+    doomed = lab.workers[:]
+    for host in doomed:
+        (host.home / "stall-26").touch()
+    project.sweeps("submit", "early.yaml")
+    until(stalled)
+    for host in doomed:
+        host.power_off()
+        lab.workers.remove(host)
+        lab.add_worker()
+    finish(project, "early")
+    for table in ("trials", "progress", "candidates"):
+        assert_same("results/early", "local", table)
+    nodes = sweeps.load("results/early", "progress").groupby("trial")["node"]
+    old = [host.name for host in doomed]
+    assert (nodes.first().isin(old) & ~nodes.last().isin(old)).any()
 
 
 def test_nodes_die_and_join_and_the_head_restarts(lab, project, naps):
@@ -223,20 +287,42 @@ def test_nodes_die_and_join_and_the_head_restarts(lab, project, naps):
     until(lambda: rows_from(killed) and rows_from(cut))
     killed.power_off()
     cut.cut_link()
-    joined = lab.add_worker(13)
+    joined = lab.add_worker()
     until(lambda: rows_from(joined))
     # The first repeats are whole only once the packs on the lost nodes have been run again.
-    lost_in = fetched(project, "naps").query("host != 'worker13'")["repeat"].max() + 2
+    lost_in = fetched(project, "naps").query("host != @joined.name")["repeat"].max() + 2
     until(lambda: (fetched(project, "naps")["repeat"] < lost_in).sum() == 6 * lost_in)
 
     before = fetched(project, "naps")
-    for host in (lab.head, joined, cut):
-        host.power_off()
+    lab.power_off()
     lab.start_head(cpus=2)
     repeats = fetched(project, "naps")["repeat"].max() + 3  # the old results are served at once
     project.sweeps("submit", naps, "--set", f"repeats={repeats}")
     assert set(before["seconds"]) < set(finish(project, "naps")["seconds"])
     assert_whole("results/naps", repeats)
+
+
+def test_libraries_are_installed_or_the_sweep_is_refused(lab, project):
+    with zipfile.ZipFile(project.path / "tiny-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("tiny.py", "VALUE = 40")
+        wheel.writestr("tiny-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1")
+        wheel.writestr("tiny-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
+        wheel.writestr("tiny-1.dist-info/RECORD", "")
+    shutil.copy("tiny-1-py3-none-any.whl", lab.head.home)
+    project.write("elsewhere/shared/__init__.py", "VALUE = 2")
+    project.write("code/f.py", "def f():\n import shared, tiny\n return shared.VALUE + tiny.VALUE")
+    project.write(
+        "code/libraries.yaml",
+        """
+        experiment: f.py:f
+        runtime_env: {pip: requirements.txt, py_modules: [../elsewhere/shared]}
+        """,
+    )
+    project.write("code/requirements.txt", "--no-index\nabsent")
+    assert "absent" in project.sweeps("submit", "code/libraries.yaml", code=2)
+    project.write("code/requirements.txt", "--no-index\n--find-links /run/home\ntiny")
+    project.sweeps("submit", "code/libraries.yaml")
+    assert list(finish(project, "libraries")["value"]) == [42]
 
 
 @pytest.fixture
@@ -263,7 +349,8 @@ def bucket(lab, tmp_path, monkeypatch):
     urllib.request.urlopen(
         urllib.request.Request("http://127.0.0.1:8888/buckets/lab/", method="POST")
     )
-    yield lambda host: f"s3://lab/naps?scheme=http&region=us-east-1&endpoint_override={host}:8333"
+    query = "scheme=http&region=us-east-1&endpoint_override={}:8333"
+    yield lambda host, name="naps": f"s3://lab/{name}?{query.format(host)}"
     server.kill()
 
 
@@ -275,14 +362,21 @@ def test_a_mirror_outlives_the_head(lab, project, naps, bucket):
     assert "--mirror" in project.sweeps(
         "submit", naps, *mirror, code=2, AWS_SECRET_ACCESS_KEY="wrong"
     )
+    project.write("train.py", TRAIN)
+    project.write("slow.yaml", "experiment: train.py:train\nparams: {rate: 0.4, ballast: 9000000}")
+    slow = ("submit", "slow.yaml", "--set", "params.pause=0.3", "--mirror", bucket(LAPTOP, "slow"))
+    (lab.head.home / "stall-20").touch()
+    project.sweeps(*slow)
     project.sweeps("submit", naps, *mirror, "--set", "repeats=1000")
-    until(lambda: len(mirrored()) > 6)
-    assert lab.head.run(f"grep -rlF {SECRET} /run/tmp/ray/session_latest/logs/ || true") == ""
+    until(lambda: len(mirrored()) > 6 and Folder(bucket("127.0.0.1", "slow")).manifest.checkpoints)
+    assert lab.files_holding(SECRET) == []
     lab.head.power_off()
     shutil.rmtree(lab.head.home)
 
     before, repeats = mirrored(), mirrored()["repeat"].max() + 3
     lab.start_head(cpus=2)
+    (lab.head.home / "stall-0").touch()  # so the trial ends only if it does not start over
+    project.sweeps(*slow)
     project.sweeps("submit", naps, *mirror, "--set", f"repeats={repeats}")
     assert set(before["seconds"]) < set(finish(project, "mirrored")["seconds"])
     assert_whole(bucket("127.0.0.1"), repeats)
@@ -290,3 +384,8 @@ def test_a_mirror_outlives_the_head(lab, project, naps, bucket):
         "run", naps, "--mirror", bucket("127.0.0.1"), "--set", f"repeats={repeats}"
     )
     assert "0 to run" in laptop
+
+    finish(project, "slow")
+    sweeps.run("slow.yaml", "unbroken")
+    resumed, unbroken = (sweeps.load(each, "progress") for each in ("results/slow", "unbroken"))
+    pd.testing.assert_frame_equal(resumed[["step", "loss"]], unbroken[["step", "loss"]])

@@ -66,7 +66,9 @@ def test_ray_up_brings_up_a_cluster_that_runs_a_sweep(project, monkeypatch):
     subprocess.run([ray, "up", "-y", file], cwd=ROOT, check=True, stdin=subprocess.DEVNULL)
     tunnel = subprocess.Popen([ray, "dashboard", file], cwd=ROOT, stdin=subprocess.DEVNULL)
     until(lambda: project.start("status").wait() == 0)
-    assert "no token, or the cluster refused it" in project.sweeps("status", code=2, RAY_AUTH_TOKEN="wrong")
+    assert "no token, or the cluster refused it" in project.sweeps(
+        "status", code=2, RAY_AUTH_TOKEN="wrong"
+    )
     assert "127.0.0.1:8265" in hosts[0].run("ss -ltn") and ":8265" not in hosts[0].run(
         "ss -ltn not src 127.0.0.1"
     )
