@@ -47,8 +47,9 @@ def run(
         print(runner.forecast(plan, path, retry))
         return pd.DataFrame()
     runner.carry_out(plan, path, runner.Choices(workers, address, retry, keep, fresh, mirror))
+    trials = plan.ids.size
     del plan
-    runner.release_memory()
+    runner.release_memory(trials)
     return Run(path).trials
 
 

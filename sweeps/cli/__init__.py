@@ -1,6 +1,7 @@
 """The command line. Commands import what they need, so that `--help` is quick."""
 
-import os
+import atexit
+import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,6 +33,8 @@ def plain_exit() -> Iterator[None]:
 
 
 def main() -> None:
-    os.environ.setdefault("RAY_COLOR_PREFIX", "0")  # no escape codes before what trials print
+    # Searching for cycles among the libraries, as they load and at exit, takes a tenth of a run.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     with plain_exit():
         app(prog_name="sweeps")

@@ -7,6 +7,8 @@ from sweeps.worker.job import Job
 
 def job_of(plan: Plan) -> Job:
     numba = ("numba",) if "numba" in plan.program.sources.libraries else ()
+    preload, reference = plan.options.preload + numba, plan.program.reference
+    built_in = isinstance(reference, str) and reference.startswith("sweeps.")
     return Job(
         program=plan.program,
         workdir=str(plan.origin.workdir),
@@ -14,7 +16,8 @@ def job_of(plan: Plan) -> Job:
         timeout=plan.spec.timeout,
         keep=frozenset(plan.spec.keep),
         supplied=plan.parameters.supplied,
-        preload=plan.options.preload + numba,
+        preload=preload,
+        own_modules=(str(reference).partition(":")[0], *preload) if built_in else (),
         attachments={
             mark: attachments.pack(value)
             for mark, value in plan.parameters.attachments.sent.items()

@@ -110,11 +110,14 @@ class Pool:
 
     def close(self) -> None:
         self.most = max(self.most, self.workers)
-        for slot in [*self.starting, *self.busy]:
-            self.connection.discard(slot.actor)
-        for slot in self.idle:
-            slot.actor.finish.remote()
-            self.connection.release(slot.actor)
+        # Once a trial has worked, an actor that is still loading the same code is not stuck.
+        sound = {*self.idle, *(self.starting if self.sizer.succeeded else ())}
+        for slot in [*self.starting, *self.busy, *self.idle]:
+            if slot in sound:
+                slot.actor.finish.remote()
+                self.connection.release(slot.actor)
+            else:
+                self.connection.discard(slot.actor)
         self.busy.clear()
         self.threads.shutdown(wait=False, cancel_futures=True)
 

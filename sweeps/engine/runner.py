@@ -33,6 +33,8 @@ from sweeps.storage.store import Store
 from sweeps.trial import FAILURES
 from sweeps.values import digest
 
+WORTH_COLLECTING = 20_000  # trials; it takes as long as a small sweep
+
 
 class Choices(NamedTuple):
     """How to run, as opposed to what; see `run`."""
@@ -128,10 +130,11 @@ def _scheduler(plan: Plan, store: Store, survey: Survey, backlog: Backlog) -> Sc
     return SearchScheduler(plan, store, backlog, survey.retried)
 
 
-def release_memory() -> None:
+def release_memory(trials: int) -> None:
     """Before results are loaded: a large plan is as big as they are, and is held by cycles."""
-    gc.collect()
-    pa.default_memory_pool().release_unused()
+    if trials > WORTH_COLLECTING:
+        gc.collect()
+        pa.default_memory_pool().release_unused()
 
 
 def exit_code(finished: Run) -> int:

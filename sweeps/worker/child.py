@@ -23,8 +23,8 @@ from sweeps.worker.runner import Runner
 from sweeps.worker.sandbox import Sandbox
 
 
-def main() -> NoReturn:
-    connection = Connection(int(sys.argv[-1]))
+def main(socket: int) -> NoReturn:
+    connection = Connection(socket)
     os.set_inheritable(connection.fileno(), False)
     with suppress(EOFError, ConnectionError):  # the supervisor has gone
         _serve(connection)
@@ -52,7 +52,7 @@ def _serve(connection: Connection) -> None:
         signal.signal(number, lambda *_: None)
     connection.send(("ready", None))
 
-    while _can_fork():
+    while can_fork():
         scratch.farewell.unlink(missing_ok=True)
         printed.flush()
         if not (fork := os.fork()):
@@ -87,7 +87,7 @@ def _run_packs(runner: Runner, connection: Connection, forked: bool) -> NoReturn
         os._exit(0)
 
 
-def _can_fork() -> bool:
+def can_fork() -> bool:
     """Not on macOS, and not once threads run, such as CUDA's, JAX's or OpenMP's."""
     if sys.platform != "linux":
         return False

@@ -20,6 +20,7 @@ class Job(NamedTuple):
     keep: frozenset[str]
     supplied: tuple[str, ...]  # which of seed, keep and shard the function takes
     preload: tuple[str, ...] = ()
+    own_modules: tuple[str, ...] = ()  # a built-in's, which may stay imported between sweeps
     attachments: Mapping[str, Any] = {}  # by digest; see `attachments`
     variables: Mapping[str, str] = {}  # the spec's `env_vars`
     environ: Mapping[str, str] | None = None  # the driver's, for an actor that has outlived it

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from multiprocessing.reduction import send_handle
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ THREADED = ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMBA", "NUMEXPR", "RAYON")
 _START = f"""
 import sys
 sys.path.append({str(Path(__file__).parents[2])!r})
-from sweeps.worker.child import main
+from sweeps.worker.launcher import main
 main()
 """
 
@@ -39,26 +40,55 @@ def environment(job: Job) -> dict[str, str]:
     return base | ours | given | assigned
 
 
-class ChildProcess:
-    """It leads a process group, which a terminal's Ctrl-C does not reach."""
+class Launcher:
+    """The process that forks children, one at a time; see `launcher`."""
 
-    def __init__(self, environment: dict[str, str]) -> None:
-        self.environment = environment
+    def __init__(self, environment: dict[str, str], modules: tuple[str, ...]) -> None:
+        self.started_with = environment, modules
         ours, theirs = socket.socketpair()
         with theirs:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _START, str(theirs.fileno())],
+                [sys.executable, "-P", "-c", _START, str(theirs.fileno()), *modules],
                 stdin=subprocess.DEVNULL,
                 env=environment,
                 pass_fds=[theirs.fileno()],
                 process_group=0,
             )
+        self.control = Connection(ours.detach())
+
+    def launch(self, descriptor: int) -> int:
+        """Returns the child's process id, or its own if it has died."""
+        with suppress(EOFError, ConnectionError):
+            send_handle(self.control, descriptor, self.process.pid)
+            return self.control.recv()
+        return self.process.pid
+
+    def wait(self) -> int:
+        """The child's exit code, or its own if it was the child or has died."""
+        with suppress(EOFError, ConnectionError):
+            return self.control.recv()
+        return self.process.wait()
+
+    def end(self) -> None:
+        self.process.kill()
+        self.process.wait()
+        self.control.close()
+
+
+class ChildProcess:
+    """It leads a process group, which a terminal's Ctrl-C does not reach."""
+
+    def __init__(self, launcher: Launcher) -> None:
+        self.launcher = launcher
+        self.code: int | None = None
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self.group = launcher.launch(theirs.fileno())
         self.connection = Connection(ours.detach())
-        self.group = self.process.pid
 
     def is_idle(self) -> bool:
         """Between packs, anything that it says is news of a death."""
-        return self.process.poll() is None and not self.connection.poll()
+        return not (self.launcher.control.poll() or self.connection.poll())
 
     def send(self, message: Any) -> None:
         with suppress(ConnectionError):  # `receive` tells why
@@ -69,9 +99,9 @@ class ChildProcess:
         with suppress(EOFError, ConnectionError):
             if self.connection.poll(seconds):
                 return self.connection.recv()
-            if self.process.poll() is None:  # its fork may hold the connection open
+            if not self.launcher.control.poll():  # its fork may hold the connection open
                 return None
-        return "died", self.process.wait()
+        return "died", self._wait()
 
     def signal(self, number: int) -> None:
         with suppress(ProcessLookupError, PermissionError):  # the latter on macOS, for zombies
@@ -79,8 +109,13 @@ class ChildProcess:
 
     def end(self) -> None:
         self.signal(signal.SIGKILL)
-        self.process.wait()
+        self._wait()
         self.connection.close()
+
+    def _wait(self) -> int:
+        if self.code is None:
+            self.code = self.launcher.wait()
+        return self.code
 
 
 class Guardian:

@@ -46,6 +46,8 @@ class Runner:
 
         sandbox.seed, sandbox.on_library = job.seed % 2**32, self._library_imported
         sandbox.install(settings.LIBRARIES)
+        if "numba" in sys.modules:  # from the launcher
+            self.clock.listen_to_numba()
         sandbox.observer.install()
         generators.seed(sandbox.seed)  # for draws on import
         self.function: Any = None if job.program.command else job.program.load()

@@ -17,7 +17,7 @@ from sweeps.errors import SweepError, masker
 from sweeps.worker import attachments, clock, printed, workspace
 from sweeps.worker.files import Files
 from sweeps.worker.job import Death, Job, Report
-from sweeps.worker.process import ChildProcess, Guardian, environment
+from sweeps.worker.process import ChildProcess, Guardian, Launcher, environment
 from sweeps.worker.scratch import RESUMABLE, SAVING, STOP, Blob, Scratch
 
 CHUNK = 2**23  # bytes that travel in one call
@@ -37,7 +37,7 @@ class Supervisor:
         self.guardian = Guardian(self.home)
         self.scratch: Scratch | None = None
         self.child: ChildProcess | None = None
-        self.spare: ChildProcess | None = None
+        self.launcher: Launcher | None = None
         self.shared_files: list[Path] = []
         atexit.register(self._end_child)
 
@@ -61,9 +61,9 @@ class Supervisor:
         self._start_child()
 
     def finish(self) -> None:
-        """End the job, and start a Python for the next."""
+        """End the job, and have a Python ready for the next."""
         self._clear()
-        self.spare = self.spare or ChildProcess(self.environment)
+        self._live_launcher()
 
     def run(self, orders: bytes, budget: float, checkpoints: dict[str, bytes]) -> Report:
         """Start a pack. No trial but the first starts after `budget` seconds."""
@@ -190,11 +190,7 @@ class Supervisor:
         for _ in range(START_TRIES):
             self._end_child()
             workspace.remove(self.scratch.work)
-            child, self.spare = self.spare, None
-            if child and child.environment != self.environment:
-                child.end()
-                child = None
-            child = self.child = child or ChildProcess(self.environment)
+            child = self.child = ChildProcess(self._live_launcher())
             self.guardian.watch(child.group)
             child.send((self.job._replace(attachments=self._place_attachments()), description))
             self.memory_kills = _memory_kills()
@@ -206,6 +202,15 @@ class Supervisor:
             detail = self._death(detail).detail
         self._end_child()
         raise SweepError(detail)
+
+    def _live_launcher(self) -> Launcher:
+        wanted, old = (self.environment, self.job.own_modules), self.launcher
+        if old and old.started_with == wanted and old.process.poll() is None:
+            return old
+        if old:
+            old.end()
+        self.launcher = Launcher(*wanted)
+        return self.launcher
 
     def _place_attachments(self) -> dict[str, attachments.Placed]:
         try:

@@ -121,7 +121,9 @@ def test_signals_to_random_processes_at_random_moments_change_nothing(project):
                 process = project.start(*command, "out", NAP="0.2", CALLS=calls)
             with suppress(psutil.Error):
                 family = [driver := psutil.Process(process.pid), *driver.children(recursive=True)]
-                workers = [p for p in family if "ray::" in p.name() or "child" in str(p.cmdline())]
+                workers = [
+                    p for p in family if "ray::" in p.name() or "launcher" in str(p.cmdline())
+                ]
                 if len(workers) > 3:
                     break
             time.sleep(0.1)
