@@ -34,7 +34,6 @@ def run(wanted_build: str, uri: str) -> int:
     build.require(wanted_build, "the cluster")  # before reading that build's pickle
     from sweeps.cluster.submission import Submission
     from sweeps.engine import runner
-    from sweeps.engine.stored import stored
     from sweeps.planning.steps import make_plan
     from sweeps.results.loading import Run
     from sweeps.views import display
@@ -45,7 +44,7 @@ def run(wanted_build: str, uri: str) -> int:
     # The job has the libraries already, and the workers inherit them.
     spec = sent.spec.model_copy(update={"runtime_env": {"env_vars": sent.spec.variables}})
     origin = replace(sent.origin, folder=here / os.path.relpath(sent.origin.home, sent.root))
-    plan = make_plan(spec, origin, stored, sent.program.moved(sent.root, here))
+    plan = make_plan(spec, origin, runner.read_trial, sent.program.moved(sent.root, here))
     path = results_root() / origin.name
     choices = sent.choices._replace(address=os.environ["RAY_ADDRESS"])
     try:

@@ -10,6 +10,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+import pyarrow as pa
+
 from sweeps.cluster import packer
 from sweeps.cluster.client import Cluster
 from sweeps.cluster.head import LINK
@@ -25,9 +27,13 @@ class HeadFolder(Folder):
 
     def __init__(self, cluster: Cluster, name: str) -> None:
         self.cluster, self.root, self.place = cluster, f"{LINK}/{name}", f"{name} on the cluster"
+        self.lenient, self.damaged = False, []
 
     def exists(self, name: str = MANIFEST) -> bool:
         return bool(self.cluster.log_files(f"{self.root}/{name}"))
+
+    def open(self, name: str) -> pa.NativeFile:
+        return pa.BufferReader(self.read(name))
 
     def read(self, name: str) -> bytes:
         with self.cluster.open_log_file(f"{self.root}/{name}") as stream:

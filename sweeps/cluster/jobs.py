@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import chdir
+from contextlib import chdir, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -26,9 +26,11 @@ from sweeps.compute.bundle import bundle_of, refuse_large
 from sweeps.engine import progress, runner
 from sweeps.errors import SpecError, SweepError, suggestion
 from sweeps.planning.plan import Plan
+from sweeps.storage import trust
 from sweeps.storage.copying import Copier, follows
 from sweeps.storage.disk import plain_errors
 from sweeps.storage.folder import Folder
+from sweeps.storage.manifest import Manifest
 from sweeps.storage.store import Store
 from sweeps.views import Table, formats
 
@@ -67,6 +69,10 @@ def submit(
 
     job = _start_job(cluster, plan, name, choices)
     _await_acceptance(cluster, job)
+    if choices.mirror:
+        expected = Manifest(spec=plan.record(), spec_folder=str(plan.origin.home))
+        with suppress(SpecError):  # only the head may be able to open it
+            trust.grant(choices.mirror, expected)
     return f"Submitted {job}. Follow it with: sweeps status {name} --address {cluster.address}"
 
 
@@ -168,10 +174,9 @@ def fetch(name: str | None, address: str, out: Path | None, fresh: bool) -> str:
                     "or add --fresh to archive them."
                 )
             store.archive()
-        with store.commit():  # claims a new folder, in case the copy is cut short
-            pass
         copier = Copier(Folder(path))
         copier.update(source)
+    trust.grant(path)
     state = source.manifest.progress
     done = f": {progress.line(state | {'remaining': None})}" if state else ""
     return f"Fetched {copier.moved:,} new bytes into {path}{done}"

@@ -14,6 +14,7 @@ import pytest
 import sweeps
 from hosts import LAPTOP, require_sandbox, until
 from lab import HEAD, Lab
+from sweeps.storage import trust
 from sweeps.storage.folder import Folder
 
 pytestmark = pytest.mark.cluster
@@ -152,6 +153,7 @@ def test_a_submitted_sweep_equals_its_local_run(lab, project, name, table):
     assert finish(project, name)["host"].str.startswith("worker").all()
     assert_same(f"results/{name}", "local")
     assert_same(f"results/{name}", "local", table)
+    assert trust.trusted(f"results/{name}")
     assert "Fetched 0 new bytes" in project.sweeps("fetch", name)
     assert "holds runs that" in project.sweeps("fetch", name, "--out", "local", code=2)
 
@@ -380,6 +382,7 @@ def test_a_mirror_outlives_the_head(lab, project, naps, bucket):
     project.sweeps("submit", naps, *mirror, "--set", f"repeats={repeats}")
     assert set(before["seconds"]) < set(finish(project, "mirrored")["seconds"])
     assert_whole(bucket("127.0.0.1"), repeats)
+    assert trust.trusted(bucket("127.0.0.1"))
     laptop = project.sweeps(
         "run", naps, "--mirror", bucket("127.0.0.1"), "--set", f"repeats={repeats}"
     )
