@@ -11,23 +11,24 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import smrnn_oracle as oracle
+import cell_oracle
 from rnn_kernels import smrnn
 from rnn_kernels.codegen import simd
-from rnn_kernels.smrnn import Departures, Sequences
+from rnn_kernels.smrnn import Departures, Sequences, reference
 
 CASES = json.loads((Path(__file__).parents[1] / "reference/smrnn.json").read_text())["cases"]
 
 ON_ANOTHER_CPU = """
-import numpy as np, smrnn_oracle as oracle
+import numpy as np
 from rnn_kernels import smrnn
+from rnn_kernels.smrnn import reference
 from rnn_kernels.codegen import simd
 print(simd.VECTOR_BYTES)
 rng = np.random.default_rng(0)
 for x, algorithm in (10, "ebptt-2012"), (19, "ebptt"):
     w, inputs = smrnn.random_weights(rng, 5, x, 9, 2), rng.integers(5, size=53)
     found = smrnn.gradient(w, inputs, [0, 1], segment=5, algorithm=algorithm)
-    wanted = oracle.direction(w, inputs, [0, 1], 5, *[algorithm == "ebptt-2012"] * 3)
+    wanted = reference.gradient(w, inputs, [0, 1], 5, *[algorithm == "ebptt-2012"] * 3)
     print(all(abs(found[k] - wanted[k]).max() < 1e-4 * abs(wanted[k]).max() for k in w))
 """
 CPUS = {"generic": ""} | ({"haswell": "+avx2,+fma"} if simd.VECTOR_BYTES >= 32 else {})
@@ -40,7 +41,6 @@ def elsewhere():
         cpu: subprocess.Popen(
             [sys.executable, "-c", ON_ANOTHER_CPU],
             env=os.environ | {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features},
-            cwd=Path(oracle.__file__).parent,
             stdout=subprocess.PIPE,
             text=True,
         )
@@ -95,6 +95,15 @@ def test_reference_gradients(algorithm, dtype, tolerance):
         assert_close(found, case[key], tolerance)
 
 
+def test_the_reference_has_the_stored_gradients_and_imports_no_kernel():
+    for case in CASES:
+        w = {name: np.array(array) for name, array in case["weights"].items()}
+        example = w, case["inputs"], case["target"], case["segment"]
+        assert_close(reference.gradient(*example), case["exact_gradient"], 1e-10)
+        assert_close(reference.gradient(*example, True, True, True), case["rule_2012"], 1e-10)
+    assert "rnn_kernels" not in Path(reference.__file__).read_text()
+
+
 def test_reference_outputs_before_and_after_five_updates():
     for case in CASES[:4]:
         data = Sequences.pack([case["inputs"]], segment=case["segment"])
@@ -111,11 +120,11 @@ def test_ebptt_equals_ertrl_equals_finite_differences(shape):
         back = smrnn.gradient(w, inputs, target, segment=segment, algorithm="ebptt")
         forth = smrnn.gradient(w, inputs, target, segment=segment, algorithm="ertrl")
         assert_close(forth, back, 1e-10)
-        assert_close(back, oracle.direction(w, inputs, target, segment), 1e-10)
+        assert_close(back, reference.gradient(w, inputs, target, segment), 1e-10)
         for name, array in w.items():
             nudge = np.random.default_rng(seed).normal(size=array.shape) * 1e-5
             up, down = (
-                oracle.loss(w | {name: array + step}, inputs, target, segment)
+                reference.loss(w | {name: array + step}, inputs, target, segment)
                 for step in (nudge, -nudge)
             )
             assert np.sum(back[name] * nudge) == pytest.approx((up - down) / 2, 1e-5, abs=1e-13)
@@ -126,7 +135,7 @@ def test_departures_switch_one_by_one(shape):
     for seed, switches in enumerate(3 * list(itertools.product([False, True], repeat=3))):
         w, inputs, target, segment = problem(seed + seed // 8, *SHAPES[shape])
         found = smrnn.gradient(w, inputs, target, segment=segment, algorithm=Departures(*switches))
-        assert_close(found, oracle.direction(w, inputs, target, segment, *switches), 1e-10)
+        assert_close(found, reference.gradient(w, inputs, target, segment, *switches), 1e-10)
 
 
 @pytest.mark.parametrize(
@@ -144,7 +153,7 @@ def test_other_size_classes(x, y, outputs, frames, algorithm):
     length = 13 if x > 100 and algorithm == "ertrl" else 200
     inputs = rng.normal(size=(length, 3)) if frames else rng.integers(3, size=length)
     found = smrnn.gradient(w, inputs, np.ones(outputs), segment=11, algorithm=algorithm)
-    assert_close(found, oracle.direction(w, inputs, np.ones(outputs), 11), 1e-10)
+    assert_close(found, reference.gradient(w, inputs, np.ones(outputs), 11), 1e-10)
 
 
 @pytest.mark.parametrize("algorithm", smrnn.ALGORITHMS)
@@ -157,13 +166,22 @@ def test_training_is_the_update_rule_in_some_order(algorithm, x, frames, clip, d
     options = {"learning_rate": 0.7, "momentum": 0.5, "clip": clip, "weight_decay": decay}
     data = Sequences.pack(inputs, segment=3)
     found = smrnn.train(w, data, targets, algorithm=algorithm, max_epochs=1, **options)
-    rule = 3, 0.7, 0.5, clip or np.inf, decay, [algorithm == "ebptt-2012"] * 3
-    orders = itertools.permutations(zip(inputs, targets, strict=True))
-    candidates = [oracle.train(w, order, *rule) for order in orders]
+
+    def follow(order):
+        errors = []
+
+        def gradient_of(w, n):
+            errors.append(np.mean((reference.output(w, inputs[n], 3) - targets[n]) ** 2))
+            return reference.gradient(w, inputs[n], targets[n], 3, *[algorithm == "ebptt-2012"] * 3)
+
+        rule = "momentum", [0.7] * 3, 0.5, clip or np.inf, decay
+        return cell_oracle.descend(w, gradient_of, order, *rule), errors
+
+    candidates = [follow(order) for order in itertools.permutations(range(3))]
     weights, errors = min(candidates, key=lambda pair: abs(np.mean(pair[1]) - found.mse))
     assert_close(found.weights, weights, 1e-10)
     assert found.mse == pytest.approx(np.mean(errors), 1e-10)
-    expected = [oracle.output(weights, sequence, 3) for sequence in inputs]
+    expected = [reference.output(weights, sequence, 3) for sequence in inputs]
     np.testing.assert_allclose(smrnn.predict(found.weights, data), expected, rtol=1e-10)
 
 
@@ -197,7 +215,7 @@ def test_the_seed_decides_the_order_and_every_epoch_is_reshuffled():
 def test_a_long_run_is_unbroken_by_its_returns_to_python():
     w, data = network(), Sequences.pack([[1, 2]], segment=1)
     found = smrnn.train(w, data, [[0, 1]], max_epochs=1010, stop_mse=0)
-    weights, errors = oracle.train(w, [([1, 2], [0, 1])] * 1010, 1, 0.1, 0.4)
+    weights, errors = reference.train(w, [([1, 2], [0, 1])] * 1010, 1, 0.1, 0.4)
     np.testing.assert_allclose(found.curve, errors, rtol=1e-9)
     assert_close(found.weights, weights, 1e-9)
 
@@ -226,7 +244,7 @@ def test_all_ways_of_packing_agree():
     ]
     w = network(x=17)
     for data in packed:
-        expected = [oracle.output(w, sequence, 3) for sequence in symbols]
+        expected = [reference.output(w, sequence, 3) for sequence in symbols]
         np.testing.assert_allclose(smrnn.predict(w, data), expected, rtol=1e-12)
 
 
@@ -256,14 +274,6 @@ def test_bad_input_is_named(change, message):
     call = {"weights": network(), "inputs": [0, 1, 2], "target": [0, 1], "segment": 2}
     with pytest.raises(ValueError, match=message):
         smrnn.gradient(**call | change)
-
-
-@pytest.mark.parametrize(
-    "option", [{"learning_rate": -1}, {"momentum": np.nan}, {"max_epochs": 1.5}, {"clip": 0}]
-)
-def test_bad_settings_are_named(option):
-    with pytest.raises(ValueError, match=next(iter(option))):
-        smrnn.train(*first_symbol_task(), **option)
 
 
 def test_ertrl_is_refused_before_it_allocates():

@@ -76,11 +76,14 @@ def exchange(a: Value, b: Value, size: int) -> list[Value]:
     return [shuffle(a, b, low), shuffle(a, b, [i + size for i in low])]
 
 
-def fold(vectors: list[Value], keep: int = 1) -> list[Value]:
-    """Shrinks each vector to `keep` lanes by adding, and packs the results side by side."""
-    lanes, size, total = vectors[0].lanes, keep, len(vectors) * keep
+def fold(vectors: list[Value], keep: int = 1, parts: int = 1) -> list[Value]:
+    """Shrinks each vector to `keep` lanes by adding, and packs the results side by side.
+
+    Each of a vector's `parts` is folded by itself. Lanes that are left over hold zeros.
+    """
+    lanes, size = vectors[0].lanes, keep
     assert lanes
-    while size < lanes:
+    while size < lanes // parts:
         vectors = vectors + [simd.full_like(vectors[0], 0)] * (len(vectors) % 2)
         pairs = zip(vectors[::2], vectors[1::2], strict=True)
         if size == 1 and vectors[0].bits == 32:  # the same sums, by cheaper shuffles
@@ -90,7 +93,7 @@ def fold(vectors: list[Value], keep: int = 1) -> list[Value]:
         else:
             vectors = [operator.add(*exchange(a, b, size)) for a, b in pairs]
         size *= 2
-    return [shuffle(x, x, range(min(total, lanes))) for x in vectors]
+    return vectors
 
 
 def transposed(rows: list[Value]) -> list[Value]:

@@ -1,6 +1,6 @@
 """What drives a level: its input matrix times its input, as rows of a table.
 
-`drive` holds W u, and `blame` collects the deltas of the steps that used each row.
+`drive` holds W u, and `deltas` sums the deltas of the steps that used each row.
 """
 
 from collections.abc import Iterator
@@ -16,9 +16,9 @@ from rnn_kernels.codegen.tracing import Array, Value
 class Frames:
     """Real-valued input: a row for each time step."""
 
-    def __init__(self, frames: Matrix, length: Any, features: Any, drive: Matrix, blame: Matrix):
+    def __init__(self, frames: Matrix, length: Any, features: Any, drive: Matrix, deltas: Matrix):
         self.frames, self.length, self.features = frames, length, features
-        self.drive, self.blame = drive, blame
+        self.drive, self.deltas = drive, deltas
 
     def row(self, time: Any) -> Any:
         return time
@@ -27,18 +27,18 @@ class Frames:
         product(self.drive, self.frames, weights, (self.length, self.features, weights.stride))
 
     def add_gradient(self, out: Matrix, lag: Any = 0) -> None:
-        """Pairs each row of `blame` with the frame `lag` steps before, and clears it."""
-        pairs, blame = self.length - lag, self.blame.at(lag)
+        """Pairs each row of `deltas` with the frame `lag` steps before, and clears it."""
+        pairs, deltas = self.length - lag, self.deltas.at(lag)
         with when(index(pairs) > 0):
-            product(out, self.frames.T, blame, (self.features, pairs, out.stride), plus=out)
-        self.blame.clear(self.length)
+            product(out, self.frames.T, deltas, (self.features, pairs, out.stride), plus=out)
+        self.deltas.clear(self.length)
 
 
 class Symbols:
     """1-of-N input in -1/+1: a row for each symbol c, since W u = 2 W[:, c] - Σ W[:, k]."""
 
-    def __init__(self, symbols: Array, count: Any, drive: Matrix, blame: Matrix):
-        self.symbols, self.count, self.drive, self.blame = symbols, count, drive, blame
+    def __init__(self, symbols: Array, count: Any, drive: Matrix, deltas: Matrix):
+        self.symbols, self.count, self.drive, self.deltas = symbols, count, drive, deltas
 
     def row(self, time: Any) -> Any:
         return index(self.symbols[time])
@@ -60,6 +60,6 @@ class Symbols:
             self.drive[place] = x
 
     def add_gradient(self, out: Matrix) -> None:
-        for place, x in self._encoded(self.blame):
+        for place, x in self._encoded(self.deltas):
             out[place] += x
-            self.blame[place] = 0
+            self.deltas[place] = 0

@@ -3,7 +3,7 @@
 Segments are independent at the symbol level, since each restarts from x(0). Stepping several at
 once hides latency, and turns a large layer's work into matrix-matrix products.
 
-A block is one step's values for all the group's segments, indexed by `for i in group.vectors()`.
+A block is one step's values for all the group's segments, indexed by `for i in layout.vectors()`.
 """
 
 import itertools
@@ -194,17 +194,24 @@ class Pairs:
                 block[p] = x
 
     def add_outer(self, out: Matrix, states: Matrix, deltas: Matrix, blocks: Any) -> None:
-        """Takes as many senders at a time as have room for their sums in the registers."""
-        fitting = 2 if self.units + 3 <= simd.REGISTERS else 1
+        """Takes as many senders at a time as have room for their sums in the registers.
+
+        Where a register holds two blocks' worth of lanes, it serves two senders.
+        """
+        lanes, abreast = self.lanes, max(1, min(2, out.lanes // self.lanes))
+        fitting = abreast * (2 if self.units + 3 <= simd.REGISTERS else 1)
         for first in range(0, self.units, fitting):
-            sums = {j: self.block() for j in range(first, first + fitting)}
+            senders = range(first, min(first + fitting, self.units), abreast)
+            sums = {j: Held([_joined([self.zero] * abreast) for _ in self.pairs]) for j in senders}
             for t in loop(blocks):
-                x, delta = self.stored(states, t)[first // 2], self.stored(deltas, t)
-                sent = {j: shuffle(x, x, [i & ~1 | j % 2 for i in range(self.lanes)]) for j in sums}
-                for p in self.pairs:
-                    for j in sums:
-                        sums[j][p] = fma(sent[j], delta[p], sums[j][p])
-            for j in sums:
-                for n, x in enumerate(fold([sums[j][p] for p in self.pairs], keep=2)):
-                    assert x.lanes
-                    out[j, n * x.lanes] = out.load(j, n * x.lanes, x.lanes) + x
+                x, delta = self.stored(states, t), self.stored(deltas, t)
+                for j in senders:
+                    picks = [i & ~1 | (j + k) % 2 for k in range(abreast) for i in range(lanes)]
+                    sent = shuffle(x[j // 2], x[j // 2], picks)
+                    for p in self.pairs:
+                        sums[j][p] = fma(sent, _joined([delta[p]] * abreast), sums[j][p])
+            for j in senders:
+                folded = fold([sums[j][p] for p in self.pairs], keep=2, parts=abreast)
+                for (n, x), k in itertools.product(enumerate(folded), range(abreast)):
+                    part = shuffle(x, x, range(k * lanes, (k + 1) * lanes))
+                    out[j + k, n * lanes] = out.load(j + k, n * lanes, lanes) + part

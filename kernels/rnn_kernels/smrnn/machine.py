@@ -47,7 +47,7 @@ class Machine:
         )
 
     def inputs(self, sequence: Sequence) -> Frames | Symbols:
-        tables = self.units.u, self.work["x.drive"], self.work["x.blame"]
+        tables = self.units.u, self.work["x.drive"], self.work["x.drive deltas"]
         if self.values.shape[1:]:
             return Frames(sequence.values, sequence.head(sequence.segments), *tables)
         return Symbols(sequence.values.array, *tables)

@@ -66,7 +66,7 @@ def workspace(variant: Variant, units: Units, extent: Extent) -> tuple[Places, A
     segments, states, frames = extent
     shapes = {"z": (2, z), "x.start": (2, x), "y.start": (2, y), "y.error": (2, y)}
     shapes |= {"y.scratch": (4, y), "x.scratch": (4 * GROUP, x), "spread": (variant.hidden**2, 8)}
-    shapes |= {"x.drive": (u + frames, x), "x.blame": (u + frames, x)}
+    shapes |= {"x.drive": (u + frames, x), "x.drive deltas": (u + frames, x)}
     if variant.rule == "rtrl":
         columns_x, columns_y = _sensitivity_columns(units)
         shapes |= {"x.jacobian": (x, x), "y.jacobian": (x + y, y), "tail": (y, columns_x)}
@@ -74,7 +74,7 @@ def workspace(variant: Variant, units: Units, extent: Extent) -> tuple[Places, A
         return pack(variant.quantum, shapes)
     shapes |= {"transposed": (0 if variant.rule == "predict" else round_up(x, variant.quantum), x)}
     copies = 3 if variant.rule == "split" else 1  # the two slopes are kept beside the states
-    shapes |= {"y.drive": (segments, y), "y.blame": (segments, y), "y.delta": (segments, y)}
+    shapes |= {"y.drive": (segments, y), "y.drive deltas": (segments, y), "y.delta": (segments, y)}
     shapes |= {"x.tail": (segments + 1, x), "x.error": (segments + 1, x), "y.tail": (2, y)}
     shapes |= {"y.history": (copies * (segments + 1), y), "x.history": (copies * states, x)}
     return pack(variant.quantum, shapes | {"x.delta": (states, x)})

@@ -167,7 +167,7 @@ class Carried:
             (gradient["yx"], x.units, y.units),
             (gradient["a_x"], 1, x.units),
             (gradient["xx"], x.units, x.units),
-            (gradient["xu"] if self.frames else self.inputs.blame, m.units.u, x.units),
+            (gradient["xu"] if self.frames else self.inputs.deltas, m.units.u, x.units),
         ]:
             for k in loop(senders):
                 add_row(out.at(k), flat.at(0, column + k * receivers), receivers)

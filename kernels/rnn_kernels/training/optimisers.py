@@ -16,11 +16,11 @@ class Step(NamedTuple):
 
 
 def momentum(weights: Vector, gradient: Gradient, state: list[Vector], step: Step) -> None:
-    """Gradient descent with momentum; eq. 22 of Glüge et al."""
+    """Eq. 22 of Glüge et al.: v = momentum v - rate gradient, and then w += v."""
     velocity, _ = state
     velocity -= gradient * step.rate
     weights += velocity
-    velocity *= step.momentum
+    velocity *= step.momentum  # ready for the next update
 
 
 def adam(weights: Vector, gradient: Gradient, state: list[Vector], step: Step) -> None:
