@@ -20,9 +20,10 @@ if TYPE_CHECKING:
     from sweeps.results.best import best as best
     from sweeps.results.loading import load as load
     from sweeps.results.summary import summarize as summarize
-    from sweeps.views.display import show as show
-    from sweeps.views.html.page import plots as plots
-    from sweeps.views.html.page import report as report
+    from sweeps.views.describing import describe as describe
+    from sweeps.views.reporting import plots as plots
+    from sweeps.views.reporting import report as report
+    from sweeps.views.showing import show as show
 
 # Imported on first use: a worker needs no pandas, and `sweeps --help` needs none of it.
 _HOMES = {
@@ -32,17 +33,18 @@ _HOMES = {
     "StoredTrial": "protocol",
     "SweepError": "errors",
     "best": "results.best",
+    "describe": "views.describing",
     "drop": "engine.dropping",
     "experiment": "protocol",
     "load": "results.loading",
     "log": "protocol",
-    "plots": "views.html.page",
+    "plots": "views.reporting",
     "predict": "api",
     "replay": "engine.replaying",
-    "report": "views.html.page",
+    "report": "views.reporting",
     "restore": "protocol",
     "run": "api",
-    "show": "views.display",
+    "show": "views.showing",
     "stored": "engine.stored",
     "summarize": "results.summary",
 }

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import typer
 
 from sweeps.cli import cluster, predicting, reading, running
-from sweeps.errors import SpecError, SweepError
+from sweeps.errors import SpecError, SweepError, printable
 
 app = typer.Typer(
     help="Parameter sweeps on Ray that never lose or repeat a trial.",
@@ -28,7 +28,7 @@ def plain_exit() -> Iterator[None]:
     try:
         yield
     except SweepError as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(printable(f"error: {error}"), file=sys.stderr)
         sys.exit(2 if isinstance(error, SpecError) else 1)
 
 

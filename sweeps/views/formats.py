@@ -3,34 +3,29 @@
 import json
 import math
 import re
+from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
+from sweeps.errors import printable
+from sweeps.values import plain
 from sweeps.views import Table
 
-_LATEX = {
-    **{character: f"\\{character}" for character in "&%$#_{}"},
-    **{character: f"{{{character}}}" for character in "[]*"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "α": r"$\alpha$",
-    "η": r"$\eta$",
-    "±": r"$\pm$",
-}
+NUMBER = r"-?\d+(?:\.\d+)?(?:e[-+]\d+)?"
+DIGITS = 4
 
 
-def text(value: Any) -> str:
+def text(value: Any, digits: int = DIGITS) -> str:
     """A cell, on one line."""
     if value is None or value is pd.NA or (isinstance(value, float) and math.isnan(value)):
         return ""
     if isinstance(value, float):
-        return f"{value:.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
+        return f"{value:.0f}" if 10**digits <= abs(value) < 1e9 else f"{value:.{digits}g}"
+    if (words := str(value)).isprintable():
+        return words
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in words)
 
 
 def exact(value: Any) -> str:
@@ -39,9 +34,45 @@ def exact(value: Any) -> str:
     return repr(float(value)).removesuffix(".0") if finite else text(value)
 
 
+def rounded(settings: pd.DataFrame) -> pd.DataFrame:
+    """Parameters as text, to four digits; or to more, where two settings would look alike."""
+    values = pd.DataFrame({name: python_values(settings[name]) for name in settings}, dtype=object)
+    shown = values.map(text).astype(object)
+    for longer in (partial(text, digits=6), partial(text, digits=10), exact):
+        if (alike := shown[shown.duplicated(keep=False)]).empty:
+            break
+        more = values.loc[alike.index].map(longer)
+        differing = more.groupby([alike[name] for name in alike]).transform("nunique") > 1
+        shown.loc[alike.index] = alike.mask(differing, more)
+    return shown.reindex(range(len(settings))).set_axis(settings.index)
+
+
+def python_values(column: pd.Series) -> list[Any]:
+    """In a column that tells NaN from null, NaN is a word, so that the two do not look alike."""
+    values = column.astype(object).tolist()
+    if isinstance(column.array, pd.arrays.FloatingArray):
+        return ["nan" if value is not pd.NA and math.isnan(value) else value for value in values]
+    return values
+
+
+def clipped(words: str, most: int) -> str:
+    """Its start and its end, if it is long."""
+    return words if len(words) <= most else f"{words[: most // 2]} … {words[-most // 2 :]}"
+
+
+def last_lines(words: str, count: int, width: int = 200) -> list[str]:
+    """As a terminal would have left them: a progress bar that was drawn again counts once."""
+    lines = words.rstrip().rsplit("\n", count)[-count:] if words.strip() else []
+    return [printable(clipped(line.rstrip("\r").rpartition("\r")[2], width)) for line in lines]
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds < 100 else str(timedelta(seconds=round(seconds)))
+
+
 def cells(frame: pd.DataFrame) -> list[list[str]]:
     """The header, then the rows."""
-    return [list(map(text, row)) for row in [frame.columns, *frame.itertuples(index=False)]]
+    return [list(map(text, row)) for row in [frame.columns, *frame.astype(object).to_numpy()]]
 
 
 def aligned(table: Table) -> str:
@@ -59,39 +90,38 @@ def markdown(table: Table) -> str:
     return "\n\n".join(filter(None, [markdown_text(table.title), body, markdown_text(table.note)]))
 
 
-def markdown_text(plain: str) -> str:
-    return re.sub(r"[\\`*|<&~$]|\](?=\()|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", plain)
-
-
-def latex(table: Table) -> str:
-    escape = str.maketrans(_LATEX)
-    head, *rows = [
-        " & ".join(c.translate(escape) for c in row) + r" \\" for row in cells(table.frame)
-    ]
-    begin = rf"\begin{{tabular}}{{{'l' * table.frame.shape[1]}}}"
-    body = [begin, r"\hline", head, r"\hline", *rows, r"\hline", r"\end{tabular}"]
-    return "\n".join(filter(None, [latex_comment(table.title), *body, latex_comment(table.note)]))
-
-
-def latex_comment(plain: str) -> str:
-    return "\n".join(f"% {line}" for line in plain.splitlines())
+def markdown_text(words: str) -> str:
+    return re.sub(r"[\\`*|<&~$]|\](?=\()|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", words)
 
 
 def csv(frame: pd.DataFrame) -> str:
-    safe = frame.rename(columns=_not_formula)
+    """A carriage return stays, inside quotes; other control codes are spelt out."""
+    safe = frame.rename(columns=_harmless)
     for name in safe.select_dtypes(exclude=["number", "bool"]):
-        safe[name] = safe[name].map(_not_formula)
-    return safe.to_csv(index=False).rstrip("\n")
+        safe[name] = safe[name].map(_harmless)
+    # Only the characters that end a row get a cell quoted, so both must, and one is then removed.
+    rows = safe.to_csv(index=False, lineterminator="\r\n").split('"')
+    rows[::2] = [unquoted.replace("\r\n", "\n") for unquoted in rows[::2]]
+    return '"'.join(rows).removesuffix("\n")
 
 
 def json_records(frame: pd.DataFrame) -> str:
     """By way of Python's floats, since pandas would round them."""
-    finite = frame.notna() & ~frame.isin([math.inf, -math.inf])
-    return json.dumps(frame.astype(object).where(finite, None).to_dict("records"), indent=1)
+    names = list(map(str, frame.columns))
+    rows = frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
+    return strict_json([dict(zip(names, row, strict=True)) for row in rows])
 
 
-def _not_formula(value: Any) -> Any:
-    risky = isinstance(value, str) and value.lstrip(" ").startswith(
-        ("=", "+", "-", "@", "\t", "\r")
-    )
-    return f"'{value}" if risky else value
+def strict_json(content: Any) -> str:
+    """With null for the numbers that JSON lacks."""
+    strict = json.loads(json.dumps(content, default=plain), parse_constant=lambda _: None)
+    return json.dumps(strict, indent=1)
+
+
+def _harmless(value: Any) -> Any:
+    """Text that neither a terminal nor a spreadsheet takes for a command."""
+    if not isinstance(value, str):
+        return value
+    formula = value.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r"))
+    shown = "\r".join(map(printable, value.split("\r")))
+    return f"'{shown}" if formula and not re.fullmatch(NUMBER, value) else shown

@@ -6,54 +6,51 @@ import pandas as pd
 
 from sweeps.results.best import best, objectives
 from sweeps.results.loading import Run, parameter_names
-from sweeps.results.summary import as_numbers
+from sweeps.results.status import status_of
 from sweeps.trial import FAILURES
 from sweeps.views import Item, Table
-from sweeps.views.formats import exact, text
-from sweeps.views.summary import with_interval
+from sweeps.views.formats import rounded, text
+from sweeps.views.summary import MAX_METRICS, MAX_ROWS, with_interval
 
 
 def view(run: Run) -> Iterator[Item]:
-    states = run.load("candidates", ["state"])["state"].value_counts()
+    states = run.load("candidates", ["state"]).get("state", pd.Series()).value_counts()
     counted = ", ".join(f"{count:,} {state}" for state, count in states.items())
-    yield f"{states.sum():,} candidates: {counted}."
+    yield f"{states.sum():,} candidates{': ' if counted else ''}{counted}."
     winners, goals = best(run), objectives(run)
     if winners.empty:
-        unfinished = states.sum() < run.spec["search"]["candidates"] * len(run.manifest.studies)
-        yield (
-            "No winner yet: the search is unfinished." if unfinished else "Every candidate failed."
-        )
-        yield from _leaders(run)
+        finished = status_of(run).finished
+        yield "No candidate can win." if finished else "No winner yet: the search is unfinished."
         return
-    shown = [
-        n
-        for n in parameter_names(run.trials)
-        if n in run.varying or n in run.spec["search"]["space"]
-    ]
-    frame = winners[["candidate", *shown]].map(exact)
-    for name in goals:
-        frame[f"{name} in the search"] = winners[f"search_{name}"].map(text)
-    for name in dict.fromkeys([*goals, *run.metrics]):
-        if f"{name}_mean" in winners and as_numbers(run.trials[name]) is not None:
-            ends = winners[[f"{name}_mean", f"{name}_low", f"{name}_high"]].itertuples(index=False)
-            frame[name] = [with_interval(*triple) for triple in ends]
-    frame["best trial"] = winners["trial"]
+    frame = _readable(run, winners.head(MAX_ROWS))
     if len(frame) == 1:  # one winner reads better downwards
         frame = pd.DataFrame({"": frame.columns, "best": frame.iloc[0].to_numpy()})
-    yield Table("Best candidate" if len(goals) == 1 else "Pareto front", frame, _confirmation(run))
+    title = "Best candidate" if len(goals) == 1 else "Pareto front"
+    notes = [_confirmation(run), "For every digit, use sweeps best."]
+    if winners["provisional"].any():
+        title += " so far (provisional)"
+    if len(winners) > MAX_ROWS:
+        notes.insert(0, f"The first {MAX_ROWS} of {len(winners):,}.")
+    yield Table(title, frame, " ".join(notes))
 
 
-def _leaders(run: Run) -> Iterator[Item]:
-    candidates = run.load("candidates", filters=[("state", "==", "complete")])
-    if len(candidates):
-        goals = objectives(run)
-        scores = [name for name in candidates if name == "score" or name.startswith("score_")]
-        scores = [name for name in scores if candidates[name].notna().any()]
-        ranked = candidates.sort_values(
-            scores[0], ascending=next(iter(goals.values())) == "minimize"
-        )
-        shown = ["number", *(name for name in run.varying if name in candidates), *scores]
-        yield Table("Leading so far, unconfirmed", ranked[shown].head(5))
+def _readable(run: Run, winners: pd.DataFrame) -> pd.DataFrame:
+    """The objectives, the parameters, and then the other metrics."""
+    goals, space = objectives(run), run.spec["search"].get("space") or {}
+    means = {}
+    for name in dict.fromkeys([*goals, *run.metrics[:MAX_METRICS]]):
+        if f"{name}_mean" in winners:
+            ends = winners[[f"{name}_mean", f"{name}_low", f"{name}_high"]].itertuples(index=False)
+            means[name] = [with_interval(*triple) for triple in ends]
+    scores = {name: means.pop(name) for name in goals if name in means}
+    scores |= {
+        f"{name} in the search": list(map(text, winners[f"search_{name}"])) for name in goals
+    }
+    names = [n for n in parameter_names(run.trials) if n in run.varying or n in space]
+    settings = rounded(winners.filter(names).dropna(axis=1, how="all"))
+    where = {"candidate": winners["candidate"], "best trial": winners["trial"]}
+    parts = [scores, settings, means, where]
+    return pd.concat([pd.DataFrame(part, winners.index) for part in parts], axis=1)
 
 
 def _confirmation(run: Run) -> str:

@@ -1,5 +1,5 @@
-import csv
-import io
+import cProfile
+import pstats
 
 import numpy as np
 import pandas as pd
@@ -7,7 +7,8 @@ import pytest
 from scipy import stats
 
 import sweeps
-from sweeps.views import Table, formats
+from sweeps.results.intervals import t_quantile
+from sweeps.results.summary import summary_of
 from sweeps.views.summary import readable
 
 
@@ -48,6 +49,7 @@ def test_failures_are_counted_and_incomplete_cells_marked_even_when_pooled(trial
         [39, 0, 0, False],
     ]
     assert summary["loss_mean"][0] == pytest.approx(trials["loss"][2:20].mean())
+    summary = summary_of(trials[:-1], ["kind", "momentum", "size"], ["loss"], by="kind")
     assert readable(summary).frame["count"].tolist() == ["20", "39*"]
 
 
@@ -69,11 +71,26 @@ def test_a_comparison_pairs_by_seed(trials):
         sweeps.summarize(trials, by="knd")
 
 
-def test_text_stays_text():
-    frame = pd.DataFrame({"=a": ["=1+1", "a|b\n<i>\x1b", r"50% \input{x}"], "n": [-1, 2, 3]})
-    rows = list(csv.reader(io.StringIO(formats.csv(frame))))
-    assert rows[:2] == [["'=a", "n"], ["'=1+1", "-1"]]
-    table = Table("", frame)
-    assert r"| a\|b\\n\<i>\\x1b | 2 |" in formats.markdown(table)
-    assert r"50\% \textbackslash{}input\{x\} & 3" in formats.latex(table)
-    assert "\x1b" not in formats.aligned(table)
+def test_t_quantiles_agree_with_scipy():
+    freedoms = [*range(1, 40), 99, 500, 501, 10**6]
+    assert list(map(t_quantile, freedoms)) == pytest.approx(stats.t.ppf(0.975, freedoms), rel=1e-11)
+
+
+def test_deviations_and_medians_leave_out_stopped_trials(trials):
+    trials.loc[::3, "status"] = "stopped"
+    summary = sweeps.summarize(trials, by="kind", metrics="loss").set_index("kind")
+    expected = trials.query("status == 'ok'").groupby("kind")["loss"].agg(["mean", "std", "median"])
+    assert summary[["loss_mean", "loss_std", "loss_median"]].to_numpy() == pytest.approx(expected)
+    assert summary["stopped"].tolist() == [7, 13]
+    apart = sweeps.summarize(trials, by="status")["loss_mean"]
+    assert apart.tolist() == pytest.approx(trials.groupby("status")["loss"].mean().tolist())
+
+
+def test_the_work_on_a_summary_grows_no_faster_than_its_metrics(trials):
+    def calls(count):
+        metrics = pd.DataFrame(np.ones((len(trials), count))).add_prefix("m")
+        with cProfile.Profile() as profile:
+            assert sweeps.summarize(trials.join(metrics)).shape[1] > 5 * count
+        return pstats.Stats(profile).total_calls
+
+    assert calls(3000) < 10 * calls(300)

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from sweeps.results.summary import is_flag
-from sweeps.views.formats import exact, text
+from sweeps.results.metrics import is_flag
+from sweeps.views.formats import exact, python_values, text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7b3294", "#444444"]
 GREY = "#66707a"
+FAILED = "#d1412b"
 LARGEST = 1e100
 MAX_LEVELS = 200  # of numbers, past which neighbours are pooled
 MAX_NAMES = 30  # of values that are not numbers, past which the rest are left out
@@ -40,7 +41,9 @@ class Axis:
         codes, values = pd.factorize(column, sort=True, use_na_sentinel=False)
         numbers = np.full(len(values), np.nan)
         if pd.api.types.is_numeric_dtype(column) and not is_flag(column):
-            numbers = np.where(np.isfinite(values), values, np.nan)
+            floats = values.to_numpy(float, na_value=np.nan)
+            if not (np.diff(floats) == 0).any():  # huge integers may not differ as floats
+                numbers = np.where(np.isfinite(floats), floats, np.nan)
         known, chosen = np.count_nonzero(~np.isnan(numbers)), np.arange(len(values))
         if known > MAX_LEVELS:
             rank = np.cumsum(~np.isnan(numbers)) - 1
@@ -112,12 +115,15 @@ class Axis:
 
 
 def independent_axes(rows: pd.DataFrame, names: Sequence[str]) -> list[Axis]:
-    """Without the parameters that merely go with another, as a case's values go together."""
+    """Without the parameters that merely go with another, as a case's values go together.
+
+    `sweep` is always an axis, since folders must be told apart.
+    """
     codes = {name: pd.factorize(rows[name], use_na_sentinel=False)[0] for name in names}
     followers: dict[str, list[str]] = {}
     for name in sorted(names, key=lambda name: -codes[name].max()):
         leader = next((k for k in followers if _decides(codes[k], codes[name])), None)
-        if leader is None:
+        if leader is None or name == "sweep":
             followers[name] = []
         else:
             followers[leader].append(name)
@@ -144,7 +150,8 @@ def _followed(rows: pd.DataFrame, name: str, followers: list[str]) -> Axis:
 
 def level_names(values: Any) -> list[str]:
     """Rounded, unless two would then look alike."""
-    short, full = ([("unset" if pd.isna(v) else form(v)) for v in values] for form in (text, exact))
+    known = ["unset" if pd.isna(v) else v for v in python_values(pd.Series(values))]
+    short, full = ([form(v) for v in known] for form in (text, exact))
     names = short if len(set(short)) == len(set(full)) else full
     if len(set(names)) < 2 or max(map(len, names)) <= 28:
         return names

@@ -3,14 +3,22 @@
 from collections.abc import Iterator
 
 from sweeps.results.loading import Run
+from sweeps.results.selection import Selection
 from sweeps.views import Item
-from sweeps.views.plots import curves as plots_curves
-from sweeps.views.plots import grid as plots_grid
-from sweeps.views.plots import search as plots_search
+from sweeps.views.plots import curves, folders, grid, search
 
 
 def view(run: Run) -> Iterator[Item]:
-    if run.trials.empty:
-        return
-    yield from (plots_search if run.spec["search"] else plots_grid).pictures(run)
-    yield from plots_curves.pictures(run)
+    return pictures(Selection([run]))
+
+
+def pictures(chosen: Selection) -> Iterator[Item]:
+    searches = [run for run in chosen.runs.values() if run.spec.get("search")]
+    grids = [run for run in chosen.runs.values() if run not in searches and len(run.trials)]
+    if chosen.several:
+        yield from folders.pictures(chosen)
+    if searches:
+        yield from search.pictures(searches)
+    if grids:
+        yield from grid.pictures(chosen if len(grids) == len(chosen.runs) else Selection(grids))
+    yield from curves.pictures(chosen)

@@ -1,14 +1,19 @@
-"""Learning curves, from the trials' own tables. Only the trials that are drawn are read."""
+"""Learning curves of a few settings. Only the trials that are drawn are read."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from sweeps.results.loading import Run
+from sweeps.results.selection import Selection
+from sweeps.results.status import running_rows
+from sweeps.results.steps import curve_tables, steps_of
+from sweeps.results.summary import group_numbers
 from sweeps.views import Picture
 from sweeps.views.plots.axes import (
     COLOURS,
@@ -24,68 +29,66 @@ from sweeps.views.plots.axes import (
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-STEPS = ("epoch", "step", "iteration")
 MAX_REPEATS = 10
 MAX_POINTS = 300
 MAX_PANELS = 6
 
 
-def pictures(run: Run) -> Iterator[Picture]:
-    """For `curves` and `history`, and for any other table that has an `epoch`."""
-    for table in run.tables:
-        schema = run.stored.schema(table)
-        numbers = [
-            f.name for f in schema if pa.types.is_integer(f.type) or pa.types.is_floating(f.type)
-        ]
-        named = table in ("curves", "history") or "epoch" in numbers
-        if table in ("trials", "candidates") or not named or len(numbers) < 2:
-            continue
-        step = next((name for name in STEPS if name in numbers), numbers[0])
-        texts = [f.name for f in schema if pa.types.is_string(f.type) and f.name != "trial"]
-        chosen, note = _choose(run)
-        if chosen.empty:
-            continue
-        values = [name for name in numbers if name != step][:MAX_PANELS]
-        rows = run.load(
-            table, ["trial", step, *texts, *values], [("trial", "in", list(chosen.index))]
+def pictures(chosen: Selection) -> Iterator[Picture]:
+    """One for each table that holds curves, with all folders in it."""
+    tables = {name: list(curve_tables(run, chosen.metrics)) for name, run in chosen.runs.items()}
+    if not (runs := {name: run for name, run in chosen.runs.items() if tables[name]}):
+        return
+    trials, note = _choose(runs)
+    # By table and curve: each folder's points, with the setting that they belong to.
+    points: dict[str, dict[str, list[pd.DataFrame]]] = defaultdict(lambda: defaultdict(list))
+    steps = {}
+    for folder, own in trials.groupby("sweep", sort=False):
+        run, settings = runs[str(folder)], own.set_index("trial")["setting"]
+        for table in tables[str(folder)]:
+            steps[table.name] = table.step
+            for name, rows in table.series(steps_of(run, table, settings.index, MAX_PANELS)):
+                points[table.name][name].append(rows.assign(setting=rows["trial"].map(settings)))
+    for name, curves in points.items():
+        drawn = {curve: pd.concat(parts) for curve, parts in islice(curves.items(), MAX_PANELS)}
+        yield Picture(
+            name if name in ("curves", "progress") else f"{name}-curves",
+            "Learning curves" if len(points) == 1 else f"Learning curves ({name})",
+            partial(_draw, drawn, steps[name], list(trials["setting"].unique()), note),
+            (11.4, 4.4 if len(drawn) <= 3 else 7.2),
         )
-        # A long table, such as (epoch, split, loss), has several curves for a trial.
-        keys = texts if rows.duplicated(["trial", step]).any() else []
-        parts = list(rows.groupby(keys, dropna=False))[:MAX_PANELS] if keys else [((), rows)]
-        curves = {
-            " ".join(map(str, [*key, name])): _by_trial(part, step, name)
-            for name in values
-            for key, part in parts
-        }
-        if drawn := dict([item for item in curves.items() if not item[1].empty][:MAX_PANELS]):
-            size = (11.4, 4.4 if len(drawn) <= 3 else 7.2)
-            yield Picture(
-                table if table == "curves" else f"{table}-curves",
-                "Learning curves" + f" ({table})" * (table != "curves"),
-                partial(_draw, drawn, chosen, note),
-                size,
-            )
 
 
-def _choose(run: Run) -> tuple[pd.Series, str]:
-    """The name of the setting, by trial: a search's winners, or settings from all over the grid."""
-    trials = run.trials[run.trials["status"].isin(["ok", "diverged"])]
-    kind = "settings"
-    if (confirming := trials["phase"] == "confirm").any():
-        trials, kind = trials[confirming], "winners"
-    settings = trials.groupby(run.varying or np.zeros(len(trials)), dropna=False).ngroup()
-    count = settings.nunique()
+def _choose(runs: dict[str, Run]) -> tuple[pd.DataFrame, str]:
+    """The `sweep`, `trial` and `setting` of each trial to draw, and what that leaves out."""
+    most = max(len(COLOURS) // len(runs), 1)
+    frames, notes = [], []
+    for folder, run in islice(runs.items(), len(COLOURS)):
+        rows, note = _of_one_folder(run, most)
+        frames.append(rows.assign(sweep=folder))
+        notes += [f"{note} of {folder}" if len(runs) > 1 else note] if note else []
+    trials = pd.concat(frames, ignore_index=True)
+    names = setting_names(trials[["sweep", *trials.columns.drop(["sweep", "trial"])]])
+    return trials[["sweep", "trial"]].assign(setting=names), "; ".join(notes)
+
+
+def _of_one_folder(run: Run, most: int) -> tuple[pd.DataFrame, str]:
+    """Some running settings; and a search's winners, or settings from all over the grid."""
+    stored, running, kind = run.trials, running_rows(run), "settings"
+    if (confirming := stored["phase"] == "confirm").any():
+        stored, kind = stored[confirming], "winners"
+    settings = group_numbers(stored, run.varying)
+    count = settings.max(initial=-1) + 1
     # Even steps could fall in with the period of an axis, and show only one of its values.
-    wanted = np.random.default_rng(0).permutation(count)[: len(COLOURS)]
-    trials = trials[settings.isin(wanted)].groupby(settings).head(MAX_REPEATS)
-    names = pd.Series(setting_names(trials[run.varying]), trials["trial"], dtype=str)
-    return names, f"{len(wanted)} of {count:,} {kind}" if count > len(wanted) else ""
-
-
-def _by_trial(rows: pd.DataFrame, step: str, name: str) -> pd.Series:
-    """Finite values by trial and step."""
-    finite = drawable(rows[[step, name]]).dropna().join(rows["trial"])
-    return finite.groupby(["trial", step])[name].mean()
+    wanted = np.isin(settings, np.random.default_rng(0).permutation(count)[:most])
+    stored = stored[wanted].groupby(settings[wanted]).head(MAX_REPEATS)
+    names = [name for name in run.manifest.parameters if name in run.varying or name in running]
+    rows = pd.concat([running.head(-(-most // 2) if count else None), stored.astype(object)])
+    rows = rows.reindex(columns=["trial", *names]).drop_duplicates("trial")
+    kept = pd.factorize(pd.Series(setting_names(rows[names]), dtype=str))[0] < most
+    if count > most:
+        return rows[kept], f"{most} of {count:,} {kind}"
+    return rows[kept], "the confirmation trials" if kind == "winners" else ""
 
 
 def _thinned(curve: pd.Series) -> tuple[pd.Index, pd.Series]:
@@ -93,24 +96,27 @@ def _thinned(curve: pd.Series) -> tuple[pd.Index, pd.Series]:
     return kept.index, kept
 
 
-def _draw(curves: dict[str, pd.Series], chosen: pd.Series, note: str, figure: "Figure") -> None:
-    handles, colours = {}, dict(zip(chosen.unique(), COLOURS, strict=False))
-    for axes, (name, values) in zip(panels(figure, len(curves)), curves.items(), strict=True):
-        settings = chosen[values.index.get_level_values("trial")].to_numpy()
-        for setting, colour in colours.items():
-            if (runs := values[settings == setting].unstack("trial").sort_index()).empty:
+def _draw(
+    curves: dict[str, pd.DataFrame], step: str, settings: list[str], note: str, figure: "Figure"
+) -> None:
+    handles, repeated = {}, False
+    for axes, (name, points) in zip(panels(figure, len(curves)), curves.items(), strict=True):
+        points = points.assign(value=drawable(points["value"]))
+        for setting, colour in zip(settings, COLOURS, strict=False):
+            if (own := points[points["setting"] == setting]).empty:
                 continue
-            for trial in runs:
+            runs = own.groupby(["step", "trial"])["value"].mean().unstack("trial")
+            repeated |= runs.shape[1] > 1
+            for trial in runs if runs.shape[1] > 1 else ():
                 axes.plot(*_thinned(runs[trial].dropna()), color=colour, lw=0.6, alpha=0.25)
             runs = runs.interpolate("index", limit_area="inside")
             middle = runs.median(axis=1)[runs.count(axis=1) > runs.shape[1] / 2]
             marker = "o" if len(middle) < 20 else ""
-            (line,) = axes.plot(
+            (handles[label(setting, 110)],) = axes.plot(
                 *_thinned(middle), color=colour, lw=1.8, marker=marker, ms=3, zorder=3
             )
-            handles[label(setting, 110)] = line
-        axes.set(xlabel=label(values.index.names[1]), ylabel=label(name), yscale=scale_for(values))
+        axes.set(xlabel=label(step), ylabel=label(name), yscale=scale_for(points["value"]))
     if len(handles) > 1:
         legend(figure, handles)
-    medians = f"Up to {MAX_REPEATS} repeats, and in bold their median while most are still running"
-    footnote(figure, medians, note)
+    medians = f"Up to {MAX_REPEATS} repeats, and in bold their median as far as most of them go"
+    footnote(figure, medians if repeated else "", note)

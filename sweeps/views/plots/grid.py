@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from sweeps.results.loading import Run
-from sweeps.results.summary import as_numbers, is_flag, summarize
+from sweeps.results.metrics import as_numbers, is_flag
+from sweeps.results.selection import Selection
+from sweeps.results.summary import summarize
 from sweeps.trial import FAILURES
 from sweeps.views import Item, Picture
 from sweeps.views.formats import text
@@ -36,13 +37,20 @@ MAX_EFFECTS = 8
 MEANS = "Means with 95% intervals"
 
 
-def pictures(run: Run) -> Iterator[Item]:
-    metrics = _metrics(run)
-    axes = independent_axes(run.trials, run.varying)
+def pictures(chosen: Selection) -> Iterator[Item]:
+    trials = chosen.trials[chosen.trials["status"] != "stopped"]
+    if trials.empty:
+        return
+    metrics = _metrics(trials, chosen.metrics)
+    axes = independent_axes(trials, chosen.varying)
     # Numbers before text, and the finest first: the first is the one to plot against.
     axes.sort(key=lambda axis: (not (axis.ordered and len(axis) > 2), -len(axis)))
+    if chosen.several:  # the folders are the colours
+        sweep = next(axis for axis in axes if axis.name == "sweep")
+        axes = [axis for axis in axes if axis is not sweep]
+        axes.insert(1, sweep)
     if not axes:
-        if metrics and len(run.trials) > 1:
+        if metrics and len(trials) > 1:
             shown = metrics[:MAX_FURTHER]
             draw = partial(_histograms, shown)
             yield Picture("spread", "The spread over repeats", draw, size_for(len(shown), 4))
@@ -52,7 +60,8 @@ def pictures(run: Run) -> Iterator[Item]:
     few = [axis for axis in rest if len(axis) <= len(COLOURS)]
     panel = [axis for axis in few[1:] if len(axis) <= MAX_PANELS][-1:]
     lines = [x, *few[:1], *panel]
-    plane = [axis for axis in axes if len(axis) > 2][:2]
+    plane = [axis for axis in axes if len(axis) > 2 and axis.name != "sweep"][:2]
+    has_map = len(plane) == 2
     plane += [a for a in rest if len(a) <= MAX_PANELS and all(a is not p for p in plane)][:1]
     for metric in metrics[:MAX_METRICS]:
         name = str(metric.name)
@@ -60,7 +69,7 @@ def pictures(run: Run) -> Iterator[Item]:
             size = _size(len(panel[0]) if panel else 1, x)
             draw = partial(_curves, metric, lines, _notes(lines, axes))
             yield Picture(f"{name}-curves", f"{name} against {x.name}", draw, size)
-        if sum(len(axis) > 2 for axis in axes) > 1:
+        if has_map:
             size = _size(len(plane[2]) if plane[2:] else 1, *plane[:2])
             draw = partial(_heat_maps, metric, plane, _notes(plane, axes))
             yield Picture(
@@ -77,14 +86,15 @@ def pictures(run: Run) -> Iterator[Item]:
     yield from _left_out(metrics[MAX_METRICS + MAX_FURTHER :])
 
 
-def _metrics(run: Run) -> list[pd.Series]:
+def _metrics(trials: pd.DataFrame, names: list[str]) -> list[pd.Series]:
     """Those that vary, and the share of trials lost. With nothing else to show, the time."""
-    trials = run.trials
-    numbers = {name: as_numbers(trials[name]) for name in [*run.metrics, "seconds"]}
-    usable = [name for name, n in numbers.items() if n is not None and n.notna().any()]
-    varied = [name for name in usable if trials[name].nunique() > 1 and name != "seconds"]
-    metrics = [trials[name] for name in varied or usable[:1]]
-    metrics = [metric if is_flag(metric) else drawable(metric) for metric in metrics]
+    numbers = {name: as_numbers(trials[name]) for name in [*names, "seconds"]}
+    usable = {name: n for name, n in numbers.items() if n is not None and n.notna().any()}
+    varied = [name for name, n in usable.items() if n.min() < n.max() and name != "seconds"]
+    metrics = [
+        trials[name] if is_flag(trials[name]) else drawable(usable[name])
+        for name in varied or list(usable)[:1]
+    ]
     lost = trials["status"].isin([*FAILURES, "diverged"]).rename("failed or diverged")
     if lost.any() and not lost.all():
         metrics.insert(MAX_METRICS - 1, lost)
