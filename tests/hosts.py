@@ -55,10 +55,10 @@ class Network:
 
 
 class Host:
-    def __init__(self, network, name, number):
+    def __init__(self, network, name, number, home=None):
         self.name, self.address = name, f"10.77.0.{number}"
         self.link = f"link{len(network.hosts)}"
-        self.home = network.hidden / f"home-{name}"
+        self.home = network.hidden / f"home-{home or name}"
         self.home.mkdir(exist_ok=True)
         spaces = ["--net", "--mount", "--pid", "--uts", "--fork", "--kill-child", "--mount-proc"]
         command = ["unshare", *spaces, "sh", "-c", BOOT, "-", name, self.home, network.hidden]

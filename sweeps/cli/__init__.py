@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -33,6 +34,7 @@ def plain_exit() -> Iterator[None]:
 
 
 def main() -> None:
+    os.environ.setdefault("RAY_COLOR_PREFIX", "0")  # no escape codes in a cluster's messages
     # Searching for cycles among the libraries, as they load and at exit, takes a tenth of a run.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)

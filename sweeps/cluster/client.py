@@ -25,6 +25,7 @@ from sweeps.errors import SpecError, SweepError, suggestion
 from sweeps.storage.manifest import MANIFEST
 
 TIMEOUTS = (5, 120)  # to connect, and between bytes
+PIP_OUTPUT = "lines of stdout:"  # in a job's log, after the traceback of a failed install
 
 
 class Cluster(JobSubmissionClient):
@@ -107,6 +108,8 @@ class Cluster(JobSubmissionClient):
     def complaint(self, job: str) -> str:
         """Why a job failed."""
         log = self.get_job_logs(job)
+        if PIP_OUTPUT in log:
+            return f"cannot install runtime_env:{log.rpartition(PIP_OUTPUT)[2].rstrip()}"
         if "error: " in log:
             return log.rpartition("error: ")[2].strip()
         if "No module named 'sweeps" in log or "python: not found" in log:

@@ -47,7 +47,7 @@ S3_VARIABLES = (
     "AWS_EC2_METADATA_DISABLED",
 )
 MIRROR_ADVICE = (
-    "The head opens a mirror with its own credentials, unless it is an s3:// one and "
+    "The head opens --mirror with its own credentials, unless it is an s3:// URL and "
     "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY are set here. A profile is not sent."
 )
 
@@ -68,7 +68,9 @@ def submit(
     cluster.require_same_ray()
 
     job = _start_job(cluster, plan, name, choices)
-    _await_acceptance(cluster, job)
+    if complaint := _refusal(cluster, job):
+        about_mirror = choices.mirror and choices.mirror.rstrip("/") in complaint
+        raise SpecError(f"{complaint}\n{MIRROR_ADVICE}" if about_mirror else complaint)
     if choices.mirror:
         expected = Manifest(spec=plan.record(), spec_folder=str(plan.origin.home))
         with suppress(SpecError):  # only the head may be able to open it
@@ -86,7 +88,7 @@ def _start_job(cluster: Cluster, plan: Plan, name: str, choices: runner.Choices)
     with tempfile.TemporaryDirectory() as scratch, chdir(bundle.workdir):  # for `runtime_env`
         environment = libraries(plan.spec) | {
             "working_dir": bundle.write_zip(scratch),
-            "env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS)},
+            "env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS), "RAY_COLOR_PREFIX": "0"},
         }
         try:
             return cluster.submit_job(
@@ -99,16 +101,17 @@ def _start_job(cluster: Cluster, plan: Plan, name: str, choices: runner.Choices)
             raise SpecError(f"Ray refused the job: {error}") from None
 
 
-def _await_acceptance(cluster: Cluster, job: str) -> None:
-    """Raise, and leave no job behind, if the head refuses the sweep or cannot install for it."""
+def _refusal(cluster: Cluster, job: str) -> str | None:
+    """Wait for the head to accept the sweep. If it does not, say why, and leave no job behind."""
     cluster.wait(job, QUIET_SECONDS, head.ACCEPTED)
     if not cluster.wait(job, 0).is_terminal() and head.ACCEPTED not in cluster.get_job_logs(job):
         print("Waiting for the head to install libraries and check the sweep.", file=sys.stderr)
         cluster.wait(job, until_logged=head.ACCEPTED)
-    if head.ACCEPTED not in cluster.get_job_logs(job):
-        complaint = cluster.complaint(job)
-        cluster.delete_job(job)
-        raise SpecError(f"{complaint}\n{MIRROR_ADVICE}" if "mirror" in complaint else complaint)
+    if head.ACCEPTED in cluster.get_job_logs(job):
+        return None
+    complaint = cluster.complaint(job)
+    cluster.delete_job(job)
+    return complaint
 
 
 def status(name: str | None, address: str) -> str:

@@ -14,7 +14,7 @@ from contextlib import ExitStack, contextmanager
 from sweeps.compute import limits
 from sweeps.compute.local import LocalRay, hidden_until_init
 
-IDLE_SECONDS = 300
+IDLE_SECONDS = 120
 LOOK_SECONDS = 1
 
 

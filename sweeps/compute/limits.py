@@ -37,7 +37,7 @@ def cpu_set() -> set[int]:
 
 
 def cores() -> int:
-    limits = [len(cpu_set()), int(os.environ.get("SLURM_CPUS_ON_NODE") or 0)]
+    limits = [len(cpu_set()), _slurm("CPUS_ON_NODE")]
     for group in _control_groups("cpu"):
         version_1 = _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")
         match _numbers(group / "cpu.max") or version_1:
@@ -48,11 +48,16 @@ def cores() -> int:
 
 def memory() -> int:
     """In bytes: what is free now, or a limit if that is less."""
-    slurm_megabytes = int(os.environ.get("SLURM_MEM_PER_NODE") or 0)
+    slurm_megabytes = _slurm("MEM_PER_NODE") or _slurm("MEM_PER_CPU") * _slurm("CPUS_ON_NODE")
     limits = [psutil.virtual_memory().available, slurm_megabytes * 2**20]
     for group in _control_groups("memory"):
         limits += _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes")
     return min(filter(None, limits))
+
+
+def _slurm(name: str) -> int:
+    """One of the amounts that Slurm has granted, or 0."""
+    return int(os.environ.get(f"SLURM_{name}") or 0)
 
 
 def _whole_times(amount: float, need: float) -> int:

@@ -1,10 +1,12 @@
 """A head and workers with no shared folder, driven through the command line from a laptop."""
 
 import json
+import os
 import re
 import shutil
 import socket
 import subprocess
+import sys
 import urllib.request
 import zipfile
 
@@ -207,6 +209,16 @@ def test_mistakes_get_plain_errors(lab, project, naps, monkeypatch):
     project.sweeps("cancel", "greedy")
 
 
+def test_the_laptop_may_have_another_version_of_python(lab, project, naps, monkeypatch):
+    if not (other := os.environ.get("SWEEPS_TEST_PYTHON")):
+        pytest.skip("set SWEEPS_TEST_PYTHON to another version's python, which has this checkout")
+    for repeats, python in enumerate([sys.executable, other], start=1):
+        monkeypatch.setattr(sys, "executable", python)
+        project.sweeps("submit", naps, "--name", "mixed", "--set", f"repeats={repeats}")
+        finish(project, "mixed")
+        assert_whole("results/mixed", repeats)
+
+
 def test_run_attaches_from_a_node(lab, project, naps):
     node = lab.workers[0]
     shutil.copytree(project.path, node.home / "project")
@@ -310,7 +322,8 @@ def test_libraries_are_installed_or_the_sweep_is_refused(lab, project):
         wheel.writestr("tiny-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1")
         wheel.writestr("tiny-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
         wheel.writestr("tiny-1.dist-info/RECORD", "")
-    shutil.copy("tiny-1-py3-none-any.whl", lab.head.home)
+    for host in (lab.head, *lab.workers):
+        shutil.copy("tiny-1-py3-none-any.whl", host.home)
     project.write("elsewhere/shared/__init__.py", "VALUE = 2")
     project.write("code/f.py", "def f():\n import shared, tiny\n return shared.VALUE + tiny.VALUE")
     project.write(
@@ -321,7 +334,8 @@ def test_libraries_are_installed_or_the_sweep_is_refused(lab, project):
         """,
     )
     project.write("code/requirements.txt", "--no-index\nabsent")
-    assert "absent" in project.sweeps("submit", "code/libraries.yaml", code=2)
+    refusal = project.sweeps("submit", "code/libraries.yaml", code=2)
+    assert "found for absent" in refusal and "Traceback" not in refusal
     project.write("code/requirements.txt", "--no-index\n--find-links /run/home\ntiny")
     project.sweeps("submit", "code/libraries.yaml")
     assert list(finish(project, "libraries")["value"]) == [42]

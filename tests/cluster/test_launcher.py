@@ -1,13 +1,15 @@
 """cluster.yaml with Ray's real launcher, against sshd on three hosts, as an ordinary user.
 
-The hosts have no way out, so they install from a folder of wheels:
+The two workers share a home folder. The hosts have no way out, so they install from wheels:
 
     pip download --dest WHEELS . hatchling
     SWEEPS_TEST_WHEELS=WHEELS make test-cluster
 """
 
 import os
+import shutil
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -31,7 +33,7 @@ def serve_ssh(host, public_key):
     }
     settings = " ".join(f"{name}={value}" for name, value in environment.items())
     (host.home / "key.pub").write_text(public_key)
-    (host.home / "sshd_config").write_text(
+    (host.home / f"sshd-{host.name}").write_text(
         f"HostKey /run/host_key\nAuthorizedKeysFile key.pub\nStrictModes no\nSetEnv {settings}\n"
     )
     host.run("""ssh-keygen -q -t ed25519 -N '' -f /run/host_key
@@ -40,15 +42,16 @@ def serve_ssh(host, public_key):
         mount -t tmpfs -o mode=1777 none /var/tmp
         cp /etc/skel/.bashrc /etc/skel/.profile .
         chown -R lab . /run/tmp
-        /usr/sbin/sshd -f sshd_config""")
+        /usr/sbin/sshd -f sshd-$(hostname)""")
 
 
-def test_ray_up_brings_up_a_cluster_that_runs_a_sweep(project, monkeypatch):
+def test_ray_up_installs_over_an_older_build_and_runs_a_sweep(project, monkeypatch):
     require_sandbox()
     if "SWEEPS_TEST_WHEELS" not in os.environ:
-        pytest.skip("installs three environments; set SWEEPS_TEST_WHEELS as this file describes")
+        pytest.skip("installs two environments; set SWEEPS_TEST_WHEELS as this file describes")
     network = Network(project.path)
-    hosts = [Host(network, f"host{number}", number) for number in (20, 21, 22)]
+    hosts = [Host(network, "head", 20)]
+    hosts += [Host(network, f"worker{number}", number, home="shared") for number in (21, 22)]
     shell("ssh-keygen -q -t ed25519 -N '' -f key")
     for host in hosts:
         serve_ssh(host, Path("key.pub").read_text())
@@ -63,7 +66,23 @@ def test_ray_up_brings_up_a_cluster_that_runs_a_sweep(project, monkeypatch):
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     ray = str(Path(hosts[0].environment["PATH"].partition(":")[0], "ray"))
 
+    def installed(host, module):
+        return any(host.home.glob(f"rnn-sweeps/venv/lib/*/site-packages/sweeps/{module}"))
+
+    older = project.path / "older"
+    for name in config["file_mounts"].values():
+        (older / name).parent.mkdir(parents=True, exist_ok=True)
+        copy = (
+            partial(shutil.copytree, dirs_exist_ok=True) if (ROOT / name).is_dir() else shutil.copy
+        )
+        copy(ROOT / name, older / name)
+    (older / "sweeps/renamed.py").write_text("# The present build has no such module.")
+    subprocess.run([ray, "up", "-y", file], cwd=older, check=True, stdin=subprocess.DEVNULL)
+    until(lambda: all(installed(host, "renamed.py") for host in hosts), 600)
+    until(lambda: all("raylet" in host.run("ps -e") for host in hosts))
     subprocess.run([ray, "up", "-y", file], cwd=ROOT, check=True, stdin=subprocess.DEVNULL)
+    until(lambda: not any(installed(host, "renamed.py") for host in hosts), 600)
+
     tunnel = subprocess.Popen([ray, "dashboard", file], cwd=ROOT, stdin=subprocess.DEVNULL)
     until(lambda: project.start("status").wait() == 0)
     assert "no token, or the cluster refused it" in project.sweeps(

@@ -14,7 +14,7 @@ def groups(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "OWN_GROUPS", tmp_path / "own")
     monkeypatch.setattr(limits, "GROUP_ROOT", tmp_path)
     monkeypatch.setattr(limits, "cpu_set", lambda: set(range(64)))
-    for name in ("SLURM_CPUS_ON_NODE", "SLURM_MEM_PER_NODE"):
+    for name in ("SLURM_CPUS_ON_NODE", "SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU"):
         monkeypatch.delenv(name, raising=False)
 
     def write(files):
@@ -57,6 +57,8 @@ def test_the_first_version_of_control_groups(groups):
 def test_slurm_counts_even_where_it_enforces_nothing(groups, monkeypatch):
     assert limits.cores() == 64
     monkeypatch.setenv("SLURM_CPUS_ON_NODE", "4")
+    monkeypatch.setenv("SLURM_MEM_PER_CPU", "3")
+    assert limits.memory() == 12 * 2**20
     monkeypatch.setenv("SLURM_MEM_PER_NODE", "10")
     assert (limits.cores(), limits.memory()) == (4, 10 * 2**20)
 
