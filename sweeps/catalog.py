@@ -27,7 +27,7 @@ PREDICTORS = {
     "temporal_order": "sweeps.experiments.classifier:predict",
     "long_lag": "sweeps.experiments.classifier:predict",
     "classify": "sweeps.experiments.classifier:predict",
-    "identify": "sweeps.experiments.identify.experiment:predict",
+    "identify": "sweeps.experiments.identify.predicting:predict",
 }
 
 # By experiment: (StoredTrial) -> the Landscape that `surface` maps with `around`.

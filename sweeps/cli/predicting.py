@@ -1,7 +1,8 @@
-"""The commands that use a trained network."""
+"""The command that uses a trained network."""
 
+import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -9,15 +10,63 @@ from sweeps.cli.options import Results
 
 app = typer.Typer()
 
+PANEL = "Where the file differs from the training data"
+
+
+def _columns(about: str) -> Any:
+    return typer.Option(metavar="COLUMN", help=about, rich_help_panel=PANEL)
+
+
+def _reading(about: str) -> Any:
+    return typer.Option(help=about, rich_help_panel=PANEL)
+
 
 @app.command()
 def predict(
     folder: Results,
     file: Annotated[Path, typer.Argument(help="Laid out like the training data.")],
-    trial: Annotated[str | None, typer.Option(help="Default: the best.")] = None,
+    trial: Annotated[
+        str | None, typer.Option(help="Default: the average over the best setting's repeats.")
+    ] = None,
+    input: Annotated[
+        list[str] | None, _columns("identify: a name, or a position from 0. Once for each input.")
+    ] = None,
+    output: Annotated[
+        list[str] | None, _columns("identify: measured outputs, which set the starting state.")
+    ] = None,
+    sequence: Annotated[list[str] | None, _columns("classify: once for each column.")] = None,
+    label: Annotated[str | None, _columns("classify: a column of labels, to ignore.")] = None,
+    record: Annotated[str | None, _columns("Tells separate records apart.")] = None,
+    separator: Annotated[str | None, _reading("One character, `tab` or `space`.")] = None,
+    decimal: Annotated[str | None, _reading("The decimal mark: . or ,")] = None,
+    header: Annotated[bool | None, _reading("Whether the first row names the columns.")] = None,
+    encoding: Annotated[str | None, _reading("Such as cp1252.")] = None,
+    sheet: Annotated[str | None, _reading("Of a workbook.")] = None,
 ) -> None:
     """Label sequences, or simulate inputs, with a trained network. Prints CSV."""
     from sweeps import api
     from sweeps.views import formats
 
-    print(formats.csv(api.predict(folder, file, trial)))
+    options = {
+        "input": _chosen(input),
+        "output": _chosen(output),
+        "sequence": _chosen(sequence),
+        "label": _chosen(label),
+        "record": _chosen(record),
+        "separator": separator,
+        "decimal": decimal,
+        "header": header,
+        "encoding": encoding,
+        "sheet": sheet,
+    }
+    given = {name: value for name, value in options.items() if value is not None}
+    print(formats.csv(api.predict(folder, file, trial, **given)))
+
+
+def _chosen(typed: str | list[str] | None) -> Any:
+    """Columns as a spec has them: a whole number is a position, and one column is no list."""
+    if not typed:
+        return None
+    words = [typed] if isinstance(typed, str) else typed
+    columns = [int(word) if re.fullmatch(r"-?[0-9]+", word) else word for word in words]
+    return columns[0] if len(columns) == 1 else columns

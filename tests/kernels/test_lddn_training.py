@@ -9,7 +9,7 @@ import lddn_oracle as oracle
 from rnn_kernels import plants
 from rnn_kernels.lddn import batches, derivatives, forward, linear, optimisers
 from rnn_kernels.lddn.arx import Lags
-from rnn_kernels.lddn.remedies import Remedies, Trainer
+from rnn_kernels.lddn.remedies import Progress, Remedies, Trainer
 from rnn_kernels.lddn.structure import Record
 from sweeps.experiments.network import Lddn, narx
 
@@ -52,7 +52,8 @@ def test_derivatives_are_exact_on_segments(seed):
     data = Record(
         rng.normal(size=(300, wiring.inputs)), rng.normal(size=(300, len(wiring.outputs)))
     )
-    batch = batches.segmented(wiring, weights, batches.free_run(network, weights, data, 9), 7)
+    batch = batches.free_run(network, weights, data, 9)
+    batch = batches.segmented(wiring, weights, batch, np.arange(wiring.depth, 290, 7), 7)
     problem = trainer(network).problem([batch, batch], 0.1)
     direction = rng.normal(size=len(weights)) * 1e-6
     change = optimisers.loss(problem, weights + direction) - optimisers.loss(
@@ -67,6 +68,23 @@ def test_derivatives_are_exact_on_segments(seed):
     wanted = rows.T @ rows / len(rows) + 0.1 * np.eye(len(weights))
     assert_allclose(system[:-1, :-1], np.tril(wanted), atol=1e-12)
 
+    sketched = optimisers.normal_equations(problem._replace(folding=2), weights)
+    assert_allclose(sketched[-1, :-1], system[-1, :-1], atol=1e-12)
+    apart = np.linalg.norm((sketched - system)[:-1]) / np.linalg.norm(np.tril(rows.T @ rows))
+    assert 0 < apart * len(rows) < np.sqrt(len(weights) / 250)  # 250 or more rows in the sketch
+
+
+def test_a_subsampled_long_record_leads_to_the_same_minimum():
+    """The input steps rarely, and only the samples after a step tell its delays apart."""
+    network, rng = narx(0, ((0, 1, 2),), (1,), 1, True).build(), np.random.default_rng(0)
+    p = np.repeat(rng.normal(size=100), 240)
+    records = [record(p, lfilter([0.1, 0.5, -0.3], [1, -0.8], p) + rng.normal(0, 0.05, len(p)))]
+    exact = trainer(network, horizon="segments", stages=4)
+    quick = exact._replace(subsample=True)
+    assert quick.problem([quick.start(network.weights, records[0])], 0).folding == 8
+    ends = [[*each.stages(Progress(network.weights, rng), records)][-1] for each in (exact, quick)]
+    assert_allclose(ends[1].weights, ends[0].weights, atol=2e-3)
+
 
 def test_segments_start_again_from_the_targets():
     network, rng = narx(0, ((1,),), (1,), 1, True).build(), np.random.default_rng(0)
@@ -75,7 +93,8 @@ def test_segments_start_again_from_the_targets():
     for t in range(10):
         a = 0.8 * (d[t - 1] if t in (4, 8) else a) + 0.5 * (p[t - 1] if t else 0) + 0.1
         wanted += (d[t] - a) ** 2
-    batch = batches.segmented(network.wiring, weights, forward.sequence(network, p, d), 4)
+    whole = forward.sequence(network, p, d)
+    batch = batches.segmented(network.wiring, weights, whole, np.array([1, 5, 9]), 4)
     assert forward.sse(network, batch, weights) == pytest.approx(wanted)
 
 
@@ -110,7 +129,7 @@ def test_the_constraint_holds_even_when_the_plant_is_unstable():
     p = rng.normal(size=30)
     records = [record(p, lfilter([0, 1], [1, -1.1], p))]
     training = trainer(network, stability="stages", stages=3)
-    *stages, released = training.stages(np.array([3.0, -4, 1, 0]), records, rng)
+    *stages, released = training.stages(Progress(np.array([3.0, -4, 1, 0]), rng), records)
     assert all(linear.linearise(network, stage.weights).stable() for stage in stages)
     assert abs(linear.linearise(network, released.weights).poles()[0]) == pytest.approx(1.1)
 

@@ -4,6 +4,7 @@ structure    an architecture as tables, so that one compilation serves all; impo
 forward      simulation
 derivatives  the exact gradient and Jacobian through time
 linear       state space, transfer function, poles and stability, equations 1-14
+sketching    a quick estimate of J'J, for long records
 optimisers   Levenberg-Marquardt and BFGS
 batches      measured records as batches: warm-up and segments
 remedies     training in stages, with the remedies of section VI

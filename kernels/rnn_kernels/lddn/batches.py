@@ -59,18 +59,18 @@ def _fit_state(wiring: Wiring, weights: Floats, batch: Batch) -> None:
         errors(leastsq(errors, 0 * given, full_output=True, maxfev=8 * (len(places) + 1))[0])
 
 
-def segmented(wiring: Wiring, weights: Floats, batch: Batch, length: int) -> Batch:
-    """One sequence in pieces, each of which starts again from the measured outputs.
+def segmented(
+    wiring: Wiring, weights: Floats, batch: Batch, starts: NDArray[np.int64], length: int
+) -> Batch:
+    """Pieces of one sequence from the rows `starts`, each starting from the measured outputs.
 
     Hidden states come from a pass in which the targets stand in for the outputs throughout.
     """
     depth = wiring.depth
-    length = max(length, depth)  # or the pieces' histories would outgrow the data
     guided = Batch(batch.tape.copy(), batch.computed.copy(), batch.targets)
     guided.tape[depth:, wiring.outputs] = batch.targets[depth:]
     guided.computed[:, wiring.outputs - (1 + wiring.inputs)] = False
     run(wiring, weights, guided)
-    starts = np.arange(depth, len(batch.tape), length)
     offsets = np.arange(-depth, min(length, len(batch.tape)))
     index = (starts[:, None] + offsets).ravel()
     inside = index < len(batch.tape)

@@ -4,6 +4,7 @@ Linearising drops the biases and replaces each transfer function by its slope at
 for tanh, as in the paper, and a quarter for the logistic function.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -124,6 +125,20 @@ def linearise(network: Network, weights: ArrayLike | None = None) -> StateSpace:
     moved, shown = tape[places + wiring.width], tape[now + wiring.outputs]
     state = network.history.ravel()[places]
     return StateSpace(moved[:, :n], moved[:, n:], shown[:, :n], shown[:, n:], state)
+
+
+def side_by_side(systems: Sequence[StateSpace], shares: Sequence[float]) -> StateSpace:
+    """The system whose output is the weighted sum of theirs, on the same input."""
+    from scipy.linalg import block_diag
+
+    pairs = list(zip(systems, shares, strict=True))
+    return StateSpace(
+        block_diag(*(system.A for system in systems)),
+        np.vstack([system.B for system in systems]),
+        np.hstack([share * system.C for system, share in pairs]),
+        np.sum([share * system.D for system, share in pairs], axis=0),
+        np.concatenate([system.state for system in systems]),
+    )
 
 
 def poles(network: Network, weights: ArrayLike) -> NDArray[np.complex128]:

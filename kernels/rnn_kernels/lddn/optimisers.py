@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from rnn_kernels.codegen.jit import jit
 from rnn_kernels.codegen.simd import fma, load, reduce_sum, splat
-from rnn_kernels.lddn.derivatives import backpropagate, differentiate, tangent_ring
+from rnn_kernels.lddn.derivatives import backpropagate, differentiate, empty_tangents
 from rnn_kernels.lddn.forward import Batch, run
 from rnn_kernels.lddn.linear import transitions
+from rnn_kernels.lddn.sketching import sketch_rows
 from rnn_kernels.lddn.structure import Floats, Wiring
 
 CHUNK = 128  # time steps of the Jacobian held at once
@@ -31,6 +32,7 @@ class Problem(NamedTuple):
     free: NDArray[np.bool_]
     penalty: Floats
     states: NDArray[np.int64]  # the places whose linearised dynamics must stay stable, if any
+    folding: int = 1  # above 1, J'J is estimated from sums of this many steps; see `sketching`
 
 
 @jit
@@ -80,18 +82,47 @@ def loss_gradient(problem: Problem, weights: Floats) -> Floats:
     return gradient
 
 
+@jit(inline=True)
+def add_products(rows: Floats, samples: int, system: Floats) -> None:
+    product = rows.T @ rows
+    for i in range(len(product)):
+        for j in range(i + 1):
+            system[i, j] += product[i, j] / samples
+
+
+@jit(inline=True)
+def exact_products(problem: Problem, weights: Floats, system: Floats) -> None:
+    wiring, t = problem.wiring, 0
+    tangents, rows = empty_tangents(wiring), np.empty((CHUNK * len(wiring.outputs), len(system)))
+    while t < len(problem.batch.tape):
+        t, filled = differentiate(wiring, weights, problem.batch, tangents, t, rows)
+        add_products(rows[:filled], problem.samples, system)
+
+
+@jit(inline=True)
+def sketched_products(problem: Problem, weights: Floats, system: Floats) -> None:
+    wiring, n, t = problem.wiring, len(weights), 0
+    tangents, descent = empty_tangents(wiring), np.zeros(n)
+    by = np.zeros(len(tangents.values))
+    while t < len(problem.batch.tape):
+        rows = np.zeros((CHUNK, n))
+        t = sketch_rows(
+            wiring, weights, problem.batch, tangents, t, problem.folding, by, rows, descent
+        )
+        add_products(rows, problem.samples, system)
+    for k in range(n):
+        system[n, k] = descent[k] / problem.samples
+
+
 @jit
 def normal_equations(problem: Problem, weights: Floats) -> Floats:
     """The lower triangle of [J e]' [J e] / samples, penalty included; zero for fixed weights."""
-    wiring, n = problem.wiring, len(weights)
-    ring, rows = tangent_ring(wiring), np.empty((CHUNK * len(wiring.outputs), n + 1))
-    system, t = np.zeros((n + 1, n + 1)), 0
-    while t < len(problem.batch.tape):
-        t, filled = differentiate(wiring, weights, problem.batch, ring, t, rows)
-        product = rows[:filled].T @ rows[:filled]
-        for i in range(n + 1):
-            for j in range(i + 1):
-                system[i, j] += product[i, j] / problem.samples
+    n = len(weights)
+    system = np.zeros((n + 1, n + 1))
+    if problem.folding > 1:
+        sketched_products(problem, weights, system)
+    else:
+        exact_products(problem, weights, system)
     for k in range(n):
         system[k, k] += problem.penalty[k]
         system[n, k] -= problem.penalty[k] * weights[k]
@@ -126,8 +157,13 @@ def move(start: Floats, length: float, direction: Floats, end: Floats) -> None:
 
 @jit
 def levenberg_marquardt(problem: Problem, weights: Floats, iterations: int) -> int:
-    """The damping falls tenfold after a step that lowers the loss, and rises tenfold otherwise."""
+    """The damping falls tenfold after a step that lowers the loss, and rises tenfold otherwise.
+
+    On a long record, where each try is dear, it changes threefold, and a gain of less than a tenth
+    of one sample's share ends the run.
+    """
     n, damping, current = len(weights), FIRST_DAMPING, loss(problem, weights)
+    change, stalled = (10, STALLED) if problem.folding == 1 else (3, 0.1 / problem.samples)
     factor, step, trial = np.empty((n + 1, n + 1)), np.empty(n), np.empty(n)
     for iteration in range(iterations):
         if not EXACT < current < np.inf:
@@ -142,13 +178,13 @@ def levenberg_marquardt(problem: Problem, weights: Floats, iterations: int) -> i
             reached = loss(problem, trial)
             if reached < current:
                 break
-            damping *= 10
+            damping *= change
             if not damping < most:
                 return iteration
         move(weights, 1.0, step, weights)
-        if current - reached < STALLED * current:
+        if current - reached < stalled * current:
             return iteration + 1
-        current, damping = reached, max(damping / 10, LEAST_DAMPING)
+        current, damping = reached, max(damping / change, LEAST_DAMPING)
     return iterations
 
 

@@ -1,6 +1,7 @@
 """Training in stages, with the remedies for spurious valleys of Phan and Hagan's section VI."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +13,12 @@ from rnn_kernels.lddn.linear import neuron_states
 from rnn_kernels.lddn.optimisers import OPTIMISERS, Problem, loss, loss_gradient, stable
 from rnn_kernels.lddn.structure import Floats, Network, Record
 
+ENOUGH_SAMPLES, SAMPLES_PER_WEIGHT = 6000, 32  # for a subsample to stand in for a long record
+FEWEST_SEGMENTS = 2  # in such a subsample
+
 
 class Remedies(NamedTuple):
-    """Each is off by default. docs/identify.md describes them."""
+    """How to train. Each remedy is off by default; docs/identify.md describes them."""
 
     optimizer: str = "lm"
     stages: int = 10
@@ -32,47 +36,79 @@ class Remedies(NamedTuple):
 
 
 class Stage(NamedTuple):
+    """Where one run of the optimiser ended."""
+
     weights: Floats
     iterations: int
     penalty: float
 
 
+@dataclass
+class Progress:
+    """How far `Trainer.stages` has come. A copy taken between two stages goes on as it would."""
+
+    weights: Floats
+    rng: np.random.Generator
+    stage: int = 0
+    drawn: Floats | None = None  # the weights that the first stage started from
+    first_record: int = 0
+    trapped: bool = False  # whether the last stage ended on a large gradient
+
+
 class Trainer(NamedTuple):
+    """Trains one network on records of inputs and outputs."""
+
     network: Network
     direct: NDArray[np.bool_]  # the weights of a linear path to the outputs: never penalised
     warmup: int
     remedies: Remedies
+    subsample: bool = False  # of long records, use only some short segments, and estimate J'J
 
-    def stages(
-        self, weights: Floats, records: Sequence[Record], rng: np.random.Generator
-    ) -> Iterator[Stage]:
+    def stages(self, progress: Progress, records: Sequence[Record]) -> Iterator[Stage]:
         """The stages with the remedies, each with a new optimiser; then a last one without them."""
-        remedies, wiring = self.remedies, self.network.wiring
+        remedies = self.remedies
         size = min(remedies.average or len(records), len(records))
-        if remedies.stability != "free":
-            weights = stabilised(self.network, weights)
-        first, trapped, drawn = 0, False, weights
-        for stage in range(remedies.stages):
-            if self.direct.any():
-                weights = self.revived(weights, drawn)
-            group = [records[(first + i) % len(records)] for i in range(size)]
-            parts = [self.start(weights, record) for record in group]
-            if trapped and remedies.perturb:
-                states = neuron_states(wiring)
-                for part in parts:
-                    part.tape.flat[states] += rng.normal(0, remedies.perturb, len(states))
-            parts = [self.shortened(weights, part, stage) for part in parts]
-            penalty = remedies.penalty * remedies.penalty_decay**stage
-            problem = self.problem(parts, penalty, constrained=remedies.stability == "stages")
-            yield (done := self.minimise(problem, weights, remedies.stage_iterations, penalty))
-            weights = done.weights
-            if remedies.perturb or remedies.switch == "gradient":  # a valley's walls are steep
-                loss(problem, weights)
-                steepness = np.hypot.reduce(loss_gradient(problem, weights))
-                trapped = not steepness < remedies.gradient_limit
-            if remedies.switch == "always" or (remedies.switch == "gradient" and trapped):
-                first += size
-        yield self.finish(weights, records[:size], 0.0, remedies.final_iterations)
+        if progress.drawn is None:
+            if remedies.stability != "free":
+                progress.weights = stabilised(self.network, progress.weights)
+            progress.drawn = progress.weights
+        while progress.stage <= remedies.stages:
+            if progress.stage < remedies.stages:
+                group = [records[(progress.first_record + i) % len(records)] for i in range(size)]
+                done = self.stage(progress, group)
+            else:
+                done = self.finish(progress.weights, records[:size], 0.0, remedies.final_iterations)
+            progress.weights = done.weights
+            progress.stage += 1
+            if remedies.switch == "always" or (remedies.switch == "gradient" and progress.trapped):
+                progress.first_record += size
+            yield done
+
+    def stage(self, progress: Progress, records: Sequence[Record]) -> Stage:
+        """One stage with the remedies. It notes in `progress` whether it ended trapped."""
+        remedies, weights = self.remedies, progress.weights
+        if self.direct.any() and progress.drawn is not None:
+            weights = self.revived(weights, progress.drawn)
+        parts = [self.start(weights, record) for record in records]
+        if progress.trapped and remedies.perturb:
+            states = neuron_states(self.network.wiring)
+            for part in parts:
+                part.tape.flat[states] += progress.rng.normal(0, remedies.perturb, len(states))
+        share = 1 / self.surplus(sum(len(record.inputs) for record in records))
+        parts = [self.shortened(weights, part, progress, share) for part in parts]
+        penalty = remedies.penalty * remedies.penalty_decay**progress.stage
+        problem = self.problem(parts, penalty, constrained=remedies.stability == "stages")
+        done = self.minimise(problem, weights, remedies.stage_iterations, penalty)
+        if remedies.perturb or remedies.switch == "gradient":  # a valley's walls are steep
+            loss(problem, done.weights)
+            steepness = np.hypot.reduce(loss_gradient(problem, done.weights))
+            progress.trapped = not steepness < remedies.gradient_limit
+        return done
+
+    def surplus(self, steps: int) -> int:
+        """How many times over this many time steps would do for the network."""
+        enough = max(ENOUGH_SAMPLES, SAMPLES_PER_WEIGHT * len(self.network.weights))
+        return max(steps // enough, 1) if self.subsample else 1
 
     def finish(
         self, weights: Floats, records: Sequence[Record], penalty: float, iterations: int
@@ -91,8 +127,9 @@ class Trainer(NamedTuple):
     def start(self, weights: Floats, record: Record) -> Batch:
         return batches.free_run(self.network, weights, record, self.warmup)
 
-    def shortened(self, weights: Floats, batch: Batch, stage: int) -> Batch:
-        remedies, wiring = self.remedies, self.network.wiring
+    def shortened(self, weights: Floats, batch: Batch, progress: Progress, share: float) -> Batch:
+        """The batch with this stage's horizon. Of many segments, only `share` are drawn."""
+        remedies, wiring, stage = self.remedies, self.network.wiring, progress.stage
         if remedies.horizon == "full":
             return batch
         if remedies.horizons:
@@ -101,22 +138,25 @@ class Trainer(NamedTuple):
             length = round(4 * (len(batch.tape) / 4) ** (stage / max(remedies.stages - 1, 1)))
         if remedies.horizon == "short":
             return batches.rows(batch, slice(wiring.depth + length))
-        return batches.segmented(wiring, weights, batch, length)
+        length = max(length, wiring.depth)  # or the segments' histories would outgrow the data
+        starts = np.arange(wiring.depth, len(batch.tape), length)
+        if (count := max(round(share * len(starts)), FEWEST_SEGMENTS)) < len(starts):
+            starts = np.sort(progress.rng.choice(starts, count, replace=False))
+        return batches.segmented(wiring, weights, batch, starts, length)
 
     def problem(self, parts: Sequence[Batch], penalty: float, constrained: bool = False) -> Problem:
         wiring, free = self.network.wiring, self.network.free
         batch = batches.joined(parts)
-        steps = np.count_nonzero(batch.computed[:, wiring.outputs[0] - 1 - wiring.inputs])
+        steps = int(np.count_nonzero(batch.computed[:, wiring.outputs[0] - 1 - wiring.inputs]))
         states = neuron_states(wiring) if constrained else np.zeros(0, np.int64)
         penalties = np.where(free & ~self.direct, float(penalty), 0.0)
-        return Problem(wiring, batch, int(steps) * len(wiring.outputs), free, penalties, states)
+        samples = steps * len(wiring.outputs)
+        folding = self.surplus(2 * steps)  # sums of rows tell more than as many single rows
+        return Problem(wiring, batch, samples, free, penalties, states, folding)
 
     def minimise(self, problem: Problem, start: Floats, iterations: int, penalty: float) -> Stage:
-        optimiser, wiring, weights = (
-            OPTIMISERS[self.remedies.optimizer],
-            problem.wiring,
-            start.copy(),
-        )
+        optimiser = OPTIMISERS[self.remedies.optimizer]
+        wiring, weights = problem.wiring, start.copy()
         steps = optimiser(problem, weights, iterations)
         if self.direct.any() and not stable(wiring, weights * self.direct, neuron_states(wiring)):
             # Bounded neurons can hold an unstable linear path back only where they were trained.

@@ -1,3 +1,3 @@
 """Fits a dynamic network to a plant's measured inputs and outputs."""
 
-from sweeps.experiments.identify.experiment import load as load
+from sweeps.experiments.identify.predicting import load as load

@@ -107,8 +107,11 @@ def column_count(data: Data, dialect: Dialect = GUESSED) -> int:
     return len(binary.column_names(parsed)) if isinstance(parsed, dict) else parsed.cells.shape[1]
 
 
-def has(data: Data, name: str, dialect: Dialect = GUESSED) -> bool:
-    """Whether a column has this name."""
+def has(data: Data, name: Column, dialect: Dialect = GUESSED) -> bool:
+    """Whether there is a column with this name, or at this position."""
+    if isinstance(name, int):
+        count = column_count(data, dialect)
+        return -count <= name < count
     if files.suffix(data) in WORKBOOKS and dialect.sheet is None:
         return any(folded(name) in header.names_in(g) for g in _sheets(data, data.name).values())
     parsed = _parsed(data, (), dialect)

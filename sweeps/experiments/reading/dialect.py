@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StrictBool
 
@@ -19,11 +19,13 @@ class Dialect:
     encoding: str | None = None
     sheet: str | None = None  # of a workbook
 
-    @staticmethod
-    def of(settings: Any) -> "Dialect":
-        """The reading options among an experiment's settings, a mapping or an object."""
+    @classmethod
+    def of(cls, settings: Any) -> Self:
+        """Made from those entries of a mapping, or attributes of an object, that it has too."""
         given = settings if isinstance(settings, Mapping) else vars(settings)
-        return Dialect(**{field.name: given.get(field.name) for field in fields(Dialect)})
+        return cls(
+            **{field.name: given[field.name] for field in fields(cls) if field.name in given}
+        )
 
 
 GUESSED = Dialect()

@@ -162,7 +162,8 @@ def _is_units(rows: list[Row]) -> bool:
         or any(map(NUMERIC.fullmatch, rows[0]))
     ):
         return False
-    measured, others = [], []
+    measured: Row = []
+    others: Row = []
     for unit, *cells in zip(*rows, strict=True):
         (measured if _are_numbers(cells) else others).append(unit)
     plausible = len(measured) > len(others) or all(map(NO_UNIT.fullmatch, others))

@@ -1,3 +1,5 @@
+import io
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -7,11 +9,17 @@ from numpy.testing import assert_allclose
 from scipy.signal import lfilter
 
 import sweeps
-from sweeps.experiments.identify.experiment import identify, landscape, load
+from sweeps import protocol
+from sweeps.experiments.identify import load
+from sweeps.experiments.identify.experiment import first_revision, identify, landscape
 from sweeps.experiments.identify.model import Model
 from sweeps.protocol import Data
+from sweeps.results.loading import Run
+from sweeps.views import Picture, Table, display
 
-TANKS = Path(__file__).parents[3].parent / "shared/data/cascaded_tanks.csv"
+SHARED = Path(__file__).parents[3].parent / "shared/data"
+TANKS = SHARED / "cascaded_tanks.csv"
+needs_shared = pytest.mark.skipif(not TANKS.exists(), reason="the public data is not in ../shared")
 
 
 def held(rng, n, hold):
@@ -43,6 +51,11 @@ def two_by_two(rng, n):
 def saturating(rng, n):
     u = held(rng, n, 3)
     return u, lfilter([0, 0.4], [1, -0.6], np.clip(u, -0.6, 0.6)) + rng.normal(0, 0.01, n)
+
+
+def integrating(rng, n):
+    u = held(rng, n, 8)
+    return u, np.cumsum(lfilter([0, 0.3], [1, -0.7], u)) + rng.normal(0, 0.2, n)
 
 
 def two_records(plant, n=600):
@@ -96,6 +109,7 @@ def rmse(errors):
         (large_units, 1.05),
         (disturbed, 1.05),
         (two_by_two, 1.05),
+        (integrating, 1.05),
         (saturating, 0.4),
     ],
 )
@@ -108,10 +122,88 @@ def test_defaults_match_the_best_arx_model(plant, share):
     assert rmse(errors) < share * baseline
 
 
+@needs_shared
+@pytest.mark.parametrize(
+    ("file", "inputs", "rows", "most"),
+    [
+        ("ball-and-beam.csv", 1, 500, 1.05 * 0.060),  # the errors of a validation-chosen ARX
+        ("tclab_data.txt", 2, 150, 1.05 * 1.20),
+        ("exchanger.dat", 1, 3000, 0.35 * 0.439),
+    ],
+)
+def test_real_plants_with_no_settings(file, inputs, rows, most):
+    text = (SHARED / "plants" / file).read_text().replace(";", ",")
+    values = np.loadtxt(io.StringIO(text), delimiter=",", skiprows=int(text[0].isalpha()))
+    train, test = (np.hsplit(part[:, -2 * inputs :], 2) for part in np.vsplit(values, [rows]))
+    found, linear = (trained(train, test, hidden=hidden)[0].metrics for hidden in (5, 0))
+    assert found["test_rmse"] < most < found["constant_test_rmse"]
+    assert found["validation_rmse"] <= linear["validation_rmse"] == found["linear_validation_rmse"]
+    assert linear["test_rmse"] == found["linear_test_rmse"]
+
+
+def test_an_average_of_linear_models_is_one_linear_system():
+    train, (u, y) = two_records(dead_time, 100)
+    result, model = trained(train, [u, y], hidden=0)
+    assert len(model.members) > 1
+    pulse, rest = np.zeros((2, 30, 1)) + model.input_scaling.mean
+    pulse[0] += model.input_scaling.deviation
+    response = (model.simulate(pulse) - model.simulate(rest)) / model.output_scaling.deviation
+    assert_allclose(model.linearised().impulse_response(30)[:, 0], response, atol=1e-9)
+    constant = rmse(y[model.warmup :] - train[1].mean())
+    assert result.metrics["constant_test_rmse"] == pytest.approx(constant)
+    assert len(trained(train, [u, y], hidden=0, input_delays=2, output_delays=2)[1].members) == 1
+
+
+def test_a_plant_that_the_data_pins_down_gets_one_small_model():
+    model = trained(*two_records(large_units))[1]
+    poles = model.linearised().poles()
+    assert_allclose(np.sort(poles[abs(poles) > 1e-3]), np.sort(np.roots([1, -1.6, 0.8])), atol=0.01)
+
+
+class Interrupting:
+    """Stands where the worker would: it keeps the steps, and stops the trial after each."""
+
+    end_at = saved = None
+
+    def __init__(self):
+        self.steps = []
+
+    def log(self, metrics, checkpoint):
+        self.steps.append(metrics)
+        self.saved = pickle.dumps(checkpoint)
+        raise SystemExit
+
+    def restore(self):
+        return self.saved and pickle.loads(self.saved)
+
+
+@pytest.mark.parametrize(("function", "steps"), [(identify, 5), (first_revision, 4)])
+def test_a_trial_stopped_at_every_step_ends_as_an_unbroken_one(function, steps, monkeypatch):
+    settings = {"plant": "maglev", "length": 100, "records": 3, "average": 1, "stages": 3}
+    settings |= {"switch": "gradient", "perturb": 0.1, "gradient_limit": 0, "keep": {"weights"}}
+    unbroken = function(**settings)
+    monkeypatch.setattr(protocol, "running", trial := Interrupting())
+    for _ in range(steps):
+        with pytest.raises(SystemExit):
+            function(**settings)
+    assert function(**settings) == unbroken
+    assert [list(step) for step in trial.steps] == [["train_rmse", "validation_rmse"]] * steps
+
+
+@pytest.mark.parametrize(
+    ("function", "errors"),
+    [(first_revision, [0.925421, 1.041346]), (identify, [0.925421, 1.049346])],
+)
+def test_results_that_change_need_a_new_revision(function, errors):
+    """Those of revision 1 are from its release."""
+    found = function(plant="maglev", length=120, hidden=0).metrics
+    assert [found["validation_rmse"], found["test_rmse"]] == pytest.approx(errors, rel=1e-4)
+
+
 def test_the_test_record_changes_nothing_and_the_run_is_free():
     train, (u, y) = two_records(saturating, 300)
     (result, model), (other, same) = (trained(train, [u, y * k]) for k in (1, 1e100))
-    assert model.weights.tolist() == same.weights.tolist()
+    assert model.to_bytes() == same.to_bytes()
     assert result.metrics["validation_rmse"] == other.metrics["validation_rmse"]
     assert np.isfinite(other.metrics["test_rmse"])  # or the trial would count as diverged
     assert_allclose(model.simulate(u, y[: model.warmup]), model.simulate(u, y))
@@ -132,8 +224,12 @@ def test_records_are_not_run_together():
     u = rng.normal(size=(6, 40))
     y = lfilter([0, 1], [1, -0.9], u, zi=rng.normal(0, 9, (6, 1)))[0]
     table = pd.DataFrame({"run": np.repeat([*"abcdef"], 40), "u": u.ravel(), "y": y.ravel()})
-    result = identify(data=Data("runs", "runs", table), input="u", output="y", record="run")
+    columns = {"input": "u", "output": "y", "record": "run"}
+    result = identify(data=Data("runs", "runs", table), **columns, keep={"weights"})
     assert result.metrics["validation_rmse"] < 1e-6
+    interleaved = table.iloc[np.arange(240).reshape(6, 40).T.ravel()]
+    simulated = Model.from_bytes(result.files["weights.npz"]).simulate(interleaved)
+    assert_allclose(simulated, interleaved["y"], atol=1e-5)
 
 
 LINEAR = [{"kind": "LW", "to": 1, "delay": delay} for delay in (1, 2)]
@@ -199,7 +295,7 @@ def test_a_search_cannot_select_on_the_test(tmp_path):
         sweeps.run(spec, out=tmp_path / "out")
 
 
-def test_a_file_to_a_model_and_its_landscape(shared_ray, tmp_path):
+def test_a_file_to_a_model_and_its_landscape(tmp_path):
     for name, record in zip(("old", "new"), two_records(saturating, 300), strict=True):
         pd.DataFrame(np.hstack(record), columns=["Valve", "Flow"]).to_csv(tmp_path / f"{name}.csv")
     params = {"data": tmp_path / "old.csv", "test_data": tmp_path / "new.csv", "refit": False}
@@ -219,15 +315,56 @@ def test_a_file_to_a_model_and_its_landscape(shared_ray, tmp_path):
     near = around.weights + 1e4 * step
     low, high, here = around.sse(np.array([near - step, near + step, around.weights]))
     assert around.gradient(near) @ step == pytest.approx((high - low) / 2, rel=1e-4)
-    scaled = row["train_rmse"] / model.output_scaling.spread[0]
+    scaled = row["train_rmse"] / model.output_scaling.deviation[0]
     assert np.sqrt(here / 223) == pytest.approx(scaled, rel=0.1)
 
 
-def test_the_packaged_specs_and_their_views(shared_ray, tmp_path):
-    from matplotlib.figure import Figure
+def test_predict_averages_the_repeats_and_reads_other_columns(project):
+    train, test = two_records(saturating, 300)
+    table = pd.DataFrame(np.hstack(train + test), columns=["u", "y", "u2", "y2"])
+    table.to_csv("tank.csv", index=False)
+    params = {"data": "tank.csv", "input": "u", "output": "y", "stages": 2, "hidden": 2}
+    params |= {"test_input": "u2", "test_output": "y2"}
+    spec = {"experiment": "identify", "params": params, "repeats": 3, "keep": ["weights", "curves"]}
+    trials = sweeps.run(spec, "out")
+    assert len(sweeps.load("out", "progress")) == 3 * 4
 
-    from sweeps.results.loading import Run
-    from sweeps.views import Picture, Table, display
+    others = {"input": "u2", "output": "y2"}
+    each = [sweeps.predict("out", "tank.csv", trial, **others)["y2"] for trial in trials["trial"]]
+    predicted = sweeps.predict("out", "tank.csv", **others)["y2"]
+    assert_allclose(predicted, np.mean(each, axis=0))
+    error = rmse((predicted - table["y2"])[load("out").warmup :])
+    shown = [item for item in display.items(Run("out")) if isinstance(item, Table)][-1].frame
+    assert shown["test_rmse"][0] == pytest.approx(error)
+    assert error < trials["test_rmse"].mean() == pytest.approx(shown["test_rmse"][1])
+
+    table.loc[load("out").warmup :, "y2"] = None
+    table[["y2", "u2"]].to_csv("other.txt", sep=";", decimal=",", header=False, index=False)
+    options = "--input", 1, "--output", 0, "--no-header", "--decimal", ","
+    printed = project.sweeps("predict", "out", "other.txt", *options)
+    assert_allclose(pd.read_csv(io.StringIO(printed))["0"], predicted)
+    # The file's `y` goes with `u`, so it must not set the state for `u2`.
+    alone = load("out").simulate(table["u2"])
+    assert_allclose(sweeps.predict("out", "tank.csv", input="u2")["y"], alone)
+    for options, message in [
+        ({"inputs": "u"}, "did you mean 'input'"),
+        ({"input": ["u", "u2"]}, "names 2 columns, and the model has 1"),
+        ({"decimal": ";"}, "decimal cannot be ';'"),
+    ]:
+        with pytest.raises(sweeps.SpecError, match=message):
+            sweeps.predict("out", "tank.csv", **options)
+
+
+def test_the_view_says_when_a_constant_does_as_well(tmp_path):
+    noise = np.random.default_rng(0).normal(size=(2, 200, 2))
+    params = {"data": noise[0], "test_data": noise[1], "input": 0, "output": 1}
+    sweeps.run({"experiment": "identify", "params": params}, tmp_path / "out")
+    said = " ".join(item for item in display.items(Run(tmp_path / "out")) if isinstance(item, str))
+    assert "is the linear one" in said and "does not beat a constant" in said
+
+
+def test_the_packaged_specs_and_their_views(tmp_path):
+    from matplotlib.figure import Figure
 
     shown = {}
     for name in ("identify", "remedies"):
@@ -238,13 +375,13 @@ def test_the_packaged_specs_and_their_views(shared_ray, tmp_path):
         picture.draw(figure := Figure())
         assert all(axes.has_data() for axes in figure.axes)
         shown[name] = [item.frame for item in items if isinstance(item, Table)]
-    assert dict(shown["identify"][-1].to_numpy())["hidden"] != "0"
+    assert dict(shown["identify"][-2].to_numpy())["hidden"] != "0"
     rates = shown["remedies"][0].set_index("start: remedies")
     assert rates.shape == (19, 4)
     assert rates.loc["±5: segments", "linear"] == "100 / 100"
 
 
-@pytest.mark.skipif(not TANKS.exists(), reason="the cascaded tanks data is not in ../shared")
+@needs_shared
 def test_the_tanks_winner_beats_the_published_lstm():
     result = identify(
         data=Data("tanks", TANKS.name, TANKS.read_bytes()),

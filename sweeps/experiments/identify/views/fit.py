@@ -1,11 +1,13 @@
-"""The identified model that validation chooses, and its free run beside the measurements."""
+"""The model that validation chooses, beside the baselines, and its free run."""
 
 from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
 
+from sweeps.experiments.identify.choosing import chosen_trials
 from sweeps.results.loading import Run
 from sweeps.views import Item, Picture, Table, search, summary
 from sweeps.views.formats import exact, text
@@ -15,17 +17,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MOST_PANELS = 6
-
-
-def best_trial(run: Run) -> "pd.Series | None":
-    """By validation error, or by training error if nothing was held out; never by the test."""
-    trials = run.trials
-    if "train_rmse" not in trials:
-        return None
-    if run.spec.get("search") and len(winners := search.best(run)):
-        trials = trials[trials["trial"].isin(winners["trial"])]
-    ranked = trials[trials["status"] == "ok"].sort_values(["validation_rmse", "train_rmse"])
-    return ranked.iloc[0] if len(ranked) else None
+BASELINES = {"linear_": "the linear model", "constant_": "a constant"}  # by their metrics' prefix
+PARTS = {"validation": "the held-out samples", "test": "the test record"}
 
 
 def view(run: Run) -> Iterator[Item]:
@@ -33,21 +26,71 @@ def view(run: Run) -> Iterator[Item]:
         yield from search.view(run)
     elif len(run.trials) > 1:
         yield from summary.view(run)
-    if (best := best_trial(run)) is None:
+    trials = chosen_trials(run)
+    if trials.empty:
         return
-    cells = {name: exact(best[name]) for name in ["trial", *run.varying]}
-    cells |= {name: text(best[name]) for name in run.metrics if pd.notna(best[name])}
-    yield Table(
-        "The chosen model",
-        pd.DataFrame({"": list(cells), "value": list(cells.values())}),
-        "Errors are free-run. `sweeps.experiments.identify.load(DIR)` returns this model.",
-    )
-    if "free_run" in run.tables:
-        rows = run.load("free_run", filters=[("trial", "==", best["trial"]), ("record", "==", 0)])
-        panels = list(rows.groupby(["output", "part"], sort=False))[:MOST_PANELS]
-        if panels:
-            size = (8.0, 0.6 + 2.0 * len(panels))
-            yield Picture("free_run", "The chosen model's free run", partial(_draw, panels), size)
+    means = trials[run.metrics].astype(float).mean().dropna()
+    yield _chosen(run, trials, means)
+    simulated = _free_run(run, trials)
+    if "linear_validation_rmse" in means or "linear_test_rmse" in means:
+        yield from _comparison(means, len(trials), simulated)
+    if simulated is not None:
+        first = simulated[simulated["record"] == 0]
+        panels = list(first.groupby(["output", "part"], sort=False))[:MOST_PANELS]
+        size = (8.0, 0.6 + 2.0 * len(panels))
+        yield Picture("free_run", "The chosen model's free run", partial(_draw, panels), size)
+
+
+def _chosen(run: Run, trials: pd.DataFrame, means: pd.Series) -> Table:
+    best, count = trials.iloc[0], len(trials)
+    cells = {"trial": best["trial"]} if count == 1 else {"trials": str(count)}
+    cells |= {name: exact(best[name]) for name in run.varying}
+    own = [name for name in map(str, means.index) if not name.startswith(tuple(BASELINES))]
+    cells |= {name: text(means[name]) for name in own}
+    note = "Errors are free-run. `sweeps predict` uses this model."
+    if count > 1:
+        note = (
+            f"Means over {count} trials; errors are free-run. `sweeps predict` uses the average of "
+            "their models, whose RMSE is at most their mean."
+        )
+    return Table("The chosen model", pd.DataFrame({"": list(cells), "value": cells.values()}), note)
+
+
+def _free_run(run: Run, trials: pd.DataFrame) -> pd.DataFrame | None:
+    """Of the trials' average, if they all kept their curves."""
+    if "free_run" not in run.tables:
+        return None
+    rows = run.load("free_run", filters=[("trial", "in", list(trials["trial"]))])
+    if rows["trial"].nunique() < len(trials):
+        return None
+    samples = rows.drop(columns="trial").groupby(["part", "record", "step", "output"], sort=False)
+    return samples.mean().reset_index()
+
+
+def _comparison(means: pd.Series, count: int, simulated: pd.DataFrame | None) -> Iterator[Item]:
+    """A table of the errors beside the baselines', and a sentence for each that is not beaten."""
+    parts = [part for part in PARTS if f"linear_{part}_rmse" in means]
+    ours = "the chosen model" if count == 1 else f"the {count} trials' mean"
+    rows = {
+        name: {f"{part}_rmse": means[f"{prefix}{part}_rmse"] for part in parts}
+        for prefix, name in {"": ours, **BASELINES}.items()
+    }
+    if count > 1 and "test" in parts and simulated is not None:
+        test = simulated[(simulated["part"] == "test") & (simulated["scored"] == 1)]
+        error = np.sqrt(np.mean((test["simulated"] - test["measured"]) ** 2))
+        rows = {"their average, the chosen model": {"test_rmse": error}} | rows
+    frame = pd.DataFrame.from_dict(rows, orient="index", columns=[f"{p}_rmse" for p in parts])
+    frame = frame.loc[list(rows)]
+    yield Table("Beside the baselines", frame.rename_axis("model").reset_index())
+
+    errors = frame.bfill().iloc[0]
+    is_linear = np.allclose(frame.loc[ours], frame.loc[BASELINES["linear_"]], rtol=1e-9, atol=0)
+    if is_linear:
+        yield "The chosen model is the linear one: no network was clearly better in validation."
+    for name in [BASELINES["constant_"]] if is_linear else BASELINES.values():
+        lost = [PARTS[p] for p in parts if errors[f"{p}_rmse"] >= frame[f"{p}_rmse"][name]]
+        if lost:
+            yield f"The chosen model does not beat {name} on {' or on '.join(lost)}."
 
 
 def _draw(panels: list, figure: "Figure") -> None:
