@@ -13,7 +13,7 @@ from sweeps import catalog
 from sweeps.errors import suggestion
 from sweeps.experiments import reading
 from sweeps.experiments.classify import sequences
-from sweeps.experiments.classify.examples import GAP_RULE
+from sweeps.experiments.classify.examples import GAP_RULE, Examples
 from sweeps.experiments.classify.sequences import Layout
 from sweeps.experiments.training.choosing import best_networks
 from sweeps.experiments.training.model import Model
@@ -57,7 +57,10 @@ class Classifier:
                 f"a classifier has no option {unknown[0]!r}; {suggestion(unknown[0], known)}"
             )
         layout = replace(Layout(**first.layout), **options)
-        examples = sequences.read(reading.as_data(data, "the data"), layout, False)
+        data = reading.as_data(data, "the data")
+        examples = sequences.read(data, layout, False)
+        if "label" not in options and _lacks_labels(examples, layout, first.length):
+            examples = sequences.read(data, replace(layout, label=Layout.label), False)
         if examples.filled:
             print(f"Filled {examples.filled:,} missing values {GAP_RULE}.", file=sys.stderr)
         values = examples.recoded(first.alphabet, len(first.mean))
@@ -70,6 +73,13 @@ class Classifier:
         frame = pd.DataFrame(scores, rows, [f"score_{name}" for name in first.classes])
         frame.insert(0, "label", np.array(first.classes)[scores.argmax(axis=1)])
         return frame
+
+
+def _lacks_labels(examples: Examples, layout: Layout, length: int) -> bool:
+    """Whether the column that was left out, for being in the label's place, is in fact a step."""
+    all_other_columns = layout.sequence is None and layout.record is None
+    one_short = bool((examples.lengths == length - 1).all())
+    return all_other_columns and isinstance(layout.label, int) and one_short
 
 
 def _best(run: Run) -> list[str]:

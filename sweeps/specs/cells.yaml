@@ -12,8 +12,8 @@ grid:
   cell: [smrnn, elman, gru, lstm]
 search:
   space:
-    learning_rate: {low: 0.003, high: 0.2, log: true}
-    readout: [last, mean]
+    learning_rate: {low: 0.003, high: 0.1, log: true}
+    init_scale: {low: 0.15, high: 1.5, log: true}
   minimize: validation_mse
   sampler: qmc # so that every cell meets the same candidates
   candidates: 8

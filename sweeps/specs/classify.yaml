@@ -7,9 +7,9 @@ params:
   label: label
 search:
   space:
-    hidden: [16, 32]
-    segment: {low: 3, high: 8, step: 1}
-    learning_rate: {low: 0.02, high: 0.3, log: true}
+    cell: [gru, lstm]
+    hidden: [8, 16, 32]
+    learning_rate: {low: 0.002, high: 0.05, log: true}
   maximize: validation_accuracy
   candidates: 12
 keep: [weights]

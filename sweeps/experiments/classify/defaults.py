@@ -31,8 +31,19 @@ def for_steps(corpus: Corpus, exact_targets: bool) -> dict[str, Any]:
     return {"stack": 3, "weight_decay": 3e-4} if few and typical >= 2 * STEPS else {}
 
 
-def for_size(sequences: int, batch_size: int, named: Mapping[str, Any]) -> dict[str, Any]:
-    """A budget in updates, since one in epochs starves a small set."""
-    epochs = max(math.ceil(UPDATES / math.ceil(sequences / batch_size)), FEWEST_EPOCHS)
-    chose_validation = "validation_share" in named or named.get("fold") is not None
-    return {"max_epochs": epochs, "refit": sequences < FEW_SEQUENCES and not chose_validation}
+def for_size(
+    corpus: Corpus, kept: float, batch_size: int, named: Mapping[str, Any]
+) -> dict[str, Any]:
+    """How long to train, and on what. `kept` is the share of `data` that is not for testing.
+
+    The budget is in updates, since one in epochs starves a small set.
+    """
+    labels = corpus.labels[corpus.from_data]
+    count = round(kept * len(labels))
+    epochs = math.ceil(UPDATES / math.ceil(max(count, 1) / batch_size))
+    recipe: dict[str, Any] = {"max_epochs": max(epochs, FEWEST_EPOCHS)}
+    if "validation_share" in named or named.get("fold") is not None:
+        return recipe
+    if corpus.classes and kept * np.bincount(labels).max() < 3:  # a fifth would round to none
+        recipe["validation_share"] = 0.5
+    return recipe | {"refit": count < FEW_SEQUENCES}

@@ -20,7 +20,7 @@ class Examples(NamedTuple):
     lengths: Integers
     alphabet: tuple[str, ...] = ()
     filled: int = 0  # how many of the values were missing
-    numeric_labels: bool = False  # the file says that its labels are quantities
+    numeric_labels: bool = False  # its labels are quantities, not classes
 
     def fault(self, index: int, problem: str) -> ValueError:
         return self.table.fault(self.table.cells.index[index], None, problem)

@@ -71,14 +71,13 @@ class Classify(Parameters, Layout, Augmentation):
             return recipe
         recipe |= minibatch_recipe({**recipe, **named}) | {"stop_mse": 0}
         task = cls(**{**recipe, **named})
-        corpus, (_, validation, test) = task.corpus(), task.split(0)
+        corpus = task.corpus()
         if task.regression:
             recipe["loss"] = "squared"
         if "stack" not in named:  # a spec that chooses the steps gets them as they are
             recipe |= defaults.for_steps(corpus, exact_targets=task.regression or task.stop_mse > 0)
-        if not validation.any():  # each class has two sequences
-            recipe["validation_share"] = 0.5
-        return recipe | defaults.for_size(int(np.sum(~test)), task.batch_size, named)
+        kept = 1 if task.test_data else 1 - task.test_share
+        return recipe | defaults.for_size(corpus, kept, task.batch_size, named)
 
     def check(self) -> None:
         corpus, name = self.corpus(), self.data.name
@@ -95,9 +94,9 @@ class Classify(Parameters, Layout, Augmentation):
                 f"fold = {self.fold}, but {self.folds} folds count from 0; set `folds`"
             )
         training, validation, test = self.split(0)
-        held = (
-            f"{name} has {corpus.from_data.sum()} sequences in {len(corpus.classes) or 1} classes"
-        )
+        held = f"{name} has {corpus.from_data.sum()} sequences"
+        if corpus.classes:
+            held += f" in {len(corpus.classes)} classes"
         if self.fold is not None and not (validation.any() and training.any()):
             raise ValueError(f"folds = {self.folds} is too many: {held}")
         for share, part in (("test_share", test), ("validation_share", validation)):
@@ -130,16 +129,16 @@ class Classify(Parameters, Layout, Augmentation):
 
     def scaled_to(self, part: Part) -> Model:
         """An untrained model that standardises frames and numeric targets as this part has them."""
-        corpus, coding = self.corpus(), {"layout": vars(self.layout)}
-        model = self.untrained(corpus.classes, alphabet=corpus.alphabet, **coding)
+        corpus, length = self.corpus(), 0 if np.ptp(part.lengths) else int(part.lengths[0])
+        coding = {"alphabet": corpus.alphabet, "layout": vars(self.layout), "length": length}
+        model = self.untrained(corpus.classes, **coding)
         if not corpus.alphabet:
             scaling = (_robust_scaling if self.preprocess else Scaling.fit)(part.values)
             model = replace(model, mean=scaling.mean.tolist(), deviation=scaling.deviation.tolist())
         if self.preprocess:
             frames = model.encode(part.values, part.lengths)
-            model = replace(
-                model, preprocessing=Preprocessing.fit(frames, part.lengths, self.stack)
-            )
+            preprocessing = Preprocessing.fit(frames, part.lengths, self.stack)
+            model = replace(model, preprocessing=preprocessing)
         if self.regression:
             (mean,), (deviation,) = Scaling.fit(part.labels[:, None])
             model = replace(model, target_mean=mean, target_deviation=deviation)
@@ -172,13 +171,14 @@ class Classify(Parameters, Layout, Augmentation):
             training = corpus.part(~masks[2])
             final = self.fit(training, seed)
 
-        metrics: dict[str, Any] = {}
+        metrics: dict[str, Any] = _baseline(
+            corpus, training, test if masks[2].any() else validation
+        )
         confusion = []
-        for name, part, by in (("validation", validation, trained), ("test", test, final)):
+        for name, part, by in (("test", test, final), ("validation", validation, trained)):
             held_out = scores.HeldOut(name, part, by.model, self.measures)
             metrics |= held_out.metrics(by.usable)
             confusion += held_out.confusion(by.usable)
-        metrics |= _baseline(corpus, training, test if len(test.labels) else validation)
         if overlap := corpus.overlap():
             metrics["test_overlap"] = overlap
         if corpus.filled:
@@ -187,6 +187,7 @@ class Classify(Parameters, Layout, Augmentation):
         status = trained.status if final.usable else final.status
         reported = trained._replace(model=final.model, status=status)
         result = reported.result(self.max_epochs, metrics, keep)
+        result.metrics = metrics | dict(result.metrics)  # tables show the first ones first
         if confusion:
             result.tables = {**result.tables, "confusion": confusion}
         return result

@@ -21,6 +21,7 @@ from sweeps.experiments.training.stacking import Integers
 from sweeps.protocol import Data
 
 NUMBERS = r"(?:[-+\d.,;e\s?]|nan?|inf)+"  # a series written in one cell, gaps and all
+FEW_CLASSES = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +50,8 @@ def read(data: Data, layout: Layout, labelled: bool = True) -> Examples:
         raise examples.fault(int(examples.lengths.argmin()), "the sequence is empty")
     labels = examples.table.cells.iloc[:, :1] if labelled else examples.table.cells.iloc[:, :0]
     examples = examples._replace(table=examples.table._replace(cells=labels))
+    if labelled and _are_quantities(examples.table.texts(0)):
+        examples = examples._replace(numeric_labels=True)
     if not layout.symbols or examples.alphabet:
         return examples
     if examples.values.shape[1] > 1:
@@ -57,6 +60,16 @@ def read(data: Data, layout: Layout, labelled: bool = True) -> Examples:
         raise ValueError(f"{data.name}: a value is missing, and symbols cannot be filled in")
     names, codes = np.unique(examples.values[:, 0], return_inverse=True)
     return examples._replace(values=codes, alphabet=tuple(f"{name:.17g}" for name in names))
+
+
+def _are_quantities(labels: pd.Series) -> bool:
+    """Mostly different, and with fractions. Whole numbers might be names, so those need saying."""
+    if 2 * labels.nunique() <= len(labels):
+        return False
+    numbers = pd.to_numeric(labels.str.replace(",", "."), errors="coerce")
+    return bool(
+        numbers.notna().all() and (numbers % 1 > 0).any() and labels.nunique() > FEW_CLASSES
+    )
 
 
 def _from_any(data: Data, layout: Layout, labelled: bool) -> Examples:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 MOST_PRINTED = 12  # classes in the printed matrix, and with counts in the picture
 MOST_DRAWN = 60
+CLEARLY_LESS = 0.95  # of the baseline's RMSE
 
 
 def view(run: Run) -> Iterator[Item]:
@@ -27,8 +28,9 @@ def view(run: Run) -> Iterator[Item]:
         return
     part = "test" if _has(best, "test_accuracy") or _has(best, "test_rmse") else "validation"
     subject = "the best setting" if len(best) < len(run.trials) else "the model"
-    if "confusion" in run.manifest.tables:
-        yield from _confusions(run, best, part, subject)
+    confusion = _confusion(run, best, part)
+    if len(confusion):
+        yield from _matrix(confusion, f"Confusion matrix of {subject} on the {part} sequences")
     if _has(best, "gaps_filled"):
         yield f"{best['gaps_filled'].max():,.0f} missing values (gaps) were filled {GAP_RULE}."
     if _has(best, "test_overlap"):
@@ -36,46 +38,56 @@ def view(run: Run) -> Iterator[Item]:
             f"{best['test_overlap'].max():,.0f} test sequences are also in the training file, "
             "so the test score flatters."
         )
-    if _has(best, "baseline_accuracy"):
-        yield _verdict(best, part, "accuracy", subject)
+    if _has(best, "baseline_accuracy") and len(confusion):
+        ours, baseline = best[f"{part}_accuracy"].mean(), best["baseline_accuracy"].mean()
+        size = confusion.groupby("trial")["count"].sum().mean()
+        yield (
+            f"The {part} accuracy of {subject} is {ours:.4g}, and that of the majority-class "
+            f"baseline {baseline:.4g}"
+            + _verdict(ours > baseline + 1e-12, intervals.wilson(ours * size, size)[0] > baseline)
+        )
     if _has(best, "baseline_rmse"):
-        yield _verdict(best, part, "rmse", subject)
+        ours, baseline = best[f"{part}_rmse"].mean(), best["baseline_rmse"].mean()
+        yield (
+            f"The {part} RMSE of {subject} is {ours:.4g}, and that of the baseline, the training "
+            f"mean, {baseline:.4g}" + _verdict(ours < baseline, ours < CLEARLY_LESS * baseline)
+        )
 
 
 def _has(trials: pd.DataFrame, metric: str) -> bool:
     return metric in trials and bool(trials[metric].notna().any())
 
 
-def _verdict(trials: pd.DataFrame, part: str, measure: str, subject: str) -> str:
-    ours, theirs = (trials[f"{name}_{measure}"].astype(float) for name in (part, "baseline"))
-    classes = measure == "accuracy"
-    gain = (ours - theirs if classes else theirs - ours).dropna()
-    baseline = "the majority-class baseline" if classes else "the baseline, the training mean,"
-    figures = (
-        f"The {part} {'accuracy' if classes else 'RMSE'} of {subject} is {ours.mean():.4g}, "
-        f"and {baseline} has {theirs.mean():.4g}"
-    )
-    if not gain.mean() > 1e-12:
-        return f"{figures}: the model does not beat the baseline."
-    low, _ = intervals.student(gain.mean(), gain.std(), len(gain))
-    return f"{figures}: too close to tell apart." if low <= 0 else f"{figures}."
+def _verdict(better: bool, clearly: bool) -> str:
+    if not better:
+        return ": the model does not beat the baseline."
+    return "." if clearly else ": the model does not beat the baseline by more than luck might."
 
 
-def _confusions(run: Run, best: pd.DataFrame, part: str, subject: str) -> Iterator[Item]:
-    chosen = [("trial", "in", best["trial"].tolist()), ("part", "==", part)]
-    rows = run.load("confusion", filters=chosen)
-    classes = sorted({*rows["label"], *rows["predicted"]})
-    if not 0 < len(classes) <= MOST_DRAWN:
+def _confusion(run: Run, trials: pd.DataFrame, part: str) -> pd.DataFrame:
+    if "confusion" not in run.manifest.tables:
+        return pd.DataFrame()
+    chosen = [("trial", "in", trials["trial"].tolist()), ("part", "==", part)]
+    return run.load("confusion", filters=chosen)
+
+
+def _matrix(rows: pd.DataFrame, title: str) -> Iterator[Item]:
+    classes = sorted({*rows["label"], *rows["predicted"]}, key=_natural)
+    if len(classes) > MOST_DRAWN:
         return
     counts = rows.groupby(["label", "predicted"])["count"].sum().unstack(fill_value=0)
     counts = counts.reindex(index=classes, columns=classes, fill_value=0)
-    title = f"Confusion matrix of {subject} on the {part} sequences"
     if (networks := rows["trial"].nunique()) > 1:
         title += f", summed over {networks} networks"
     if len(classes) <= MOST_PRINTED:
         frame = counts.rename_axis(index="true \\ predicted", columns=None)
         yield Table(title, frame.reset_index(allow_duplicates=True))
     yield Picture("confusion", title, partial(_draw, counts), (6.0, 5.0))
+
+
+def _natural(name: str) -> tuple[int, str]:
+    """Puts class 2 before class 10."""
+    return len(name) if name.isdigit() else 0, name
 
 
 def _draw(counts: pd.DataFrame, figure: "Figure") -> None:

@@ -45,7 +45,12 @@ def view(run: Run) -> Iterator[Item]:
     for task, rows in scores.groupby("task"):
         yield _leader(str(task), rows.reset_index())
     size = (1 + 3.2 * trials["task"].nunique(), 4.0)
-    yield Picture("cells", "Test errors of fresh networks", partial(_draw, trials), size)
+    yield Picture(
+        "cells",
+        "The test error of each fresh network, and the medians",
+        partial(_draw, trials),
+        size,
+    )
 
 
 def _leader(task: str, scores: pd.DataFrame) -> str:
@@ -69,7 +74,7 @@ def _draw(trials: pd.DataFrame, figure: "Figure") -> None:
         axes.axhline(CHANCE[str(task)], color="grey", lw=0.8, ls=":", label="a constant answer")
         axes.axhline(SOLVED, color="grey", lw=0.8, ls="--", label="solved")
         axes.set_title(str(task))
-    panels[0].set_ylabel(f"test error, from {FLOOR:g}: each network, and the median")
+    panels[0].set_ylabel(f"test error (below {FLOOR:g}, drawn there)")
     handles, labels = panels[0].get_legend_handles_labels()
     figure.legend(handles, labels, loc="outside lower center", ncols=len(labels), frameon=False)
 

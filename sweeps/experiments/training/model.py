@@ -43,6 +43,7 @@ class Model:
     mean: list[float] = field(default_factory=list)  # for frames: of each training channel
     deviation: list[float] = field(default_factory=list)
     layout: dict[str, Any] = field(default_factory=dict)  # how the training table was read
+    length: int = 0  # of its sequences, if they all have one
     cell: str = "smrnn"  # or whatever `cell_named` takes
     readout: str = "last"
     loss: str = "squared"  # or "cross_entropy", or "regression" for numeric targets

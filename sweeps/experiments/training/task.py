@@ -131,5 +131,10 @@ class LongLagTask(Task):
     def recipe(cls, named: Mapping[str, Any]) -> dict[str, Any]:
         """Minibatches, a GRU unless another cell is asked for, and weights that remember."""
         cell = default_cell(named, "gru")
-        memory = {"self_excitation": 4.0} if cell == "smrnn" else {}
-        return {"cell": cell} | minibatch_recipe({**named, "cell": cell}) | memory
+        recipe = {"cell": cell} | minibatch_recipe({**named, "cell": cell})
+        if cell == "smrnn":  # this segment makes the longest path through its two levels shortest
+            recipe |= {
+                "self_excitation": 5,
+                "segment": round(named.get("length", cls.length) ** 0.5),
+            }
+        return recipe

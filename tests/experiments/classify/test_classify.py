@@ -8,6 +8,7 @@ import pytest
 import sweeps
 from sweeps import Data, StoredTrial
 from sweeps.experiments.classifier import Classifier
+from sweeps.experiments.classify import first_revision
 from sweeps.experiments.classify.experiment import Classify, classify, landscape
 from sweeps.experiments.training.model import Model
 from sweeps.planning.spec import PACKAGED
@@ -15,6 +16,7 @@ from sweeps.specs import dialects
 
 SHARED = Path(__file__).parents[3].parent / "shared" / "data"
 WORDS = dialects.table()
+PLAIN = {"stack": 1, "refit": False, "max_epochs": 40}
 
 
 def text(content):
@@ -62,7 +64,7 @@ def test_splits_are_stratified_and_keep_identical_sequences_together():
 
 def test_frames_are_scaled_by_the_training_part_and_the_test_set_changes_nothing():
     data, test = waves(0), waves(1)
-    result, trial = stored(data=data, test_data=test, noise=0.1, refit=False)
+    result, trial = stored(data=data, test_data=test, noise=0.1, **PLAIN)
     train = Classify(data=data, test_data=test).split(0)[0][:90]
     steps = np.concatenate([f for f, used in zip(data.content[0], train, strict=True) if used])
     about = json.loads(result.files["network.json"])
@@ -71,9 +73,10 @@ def test_frames_are_scaled_by_the_training_part_and_the_test_set_changes_nothing
 
     labelled = Classifier([Model.of(trial)]).predict(test.content[0])
     assert result.metrics["test_accuracy"] == np.mean(labelled.label == test.content[1]) > 0.9
-    other, _ = stored(data=data, test_data=waves(2), noise=0.1, refit=False)
+    other, _ = stored(data=data, test_data=waves(2), noise=0.1, **PLAIN)
     assert np.array_equal(*(r.tables["curves"]["train_mse"] for r in (result, other)))
-    assert classify(data=data, test_data=test).metrics["train_mse"] != result.metrics["train_mse"]
+    clean = classify(data=data, test_data=test, **PLAIN)
+    assert clean.metrics["train_mse"] != result.metrics["train_mse"]
 
 
 def test_new_data_must_be_like_the_training_data(tmp_path):
@@ -93,10 +96,14 @@ def test_new_data_must_be_like_the_training_data(tmp_path):
         ({"test_data": text("sequence,label\nab,east\nab,north\n")}, "row 3, .*'north' is not in"),
         ({"test_data": text("sequence,label\nab,east\naz,west\n")}, "row 3: the symbol 'z'"),
         ({"data": text(WORDS + "abcd,East\n")}, "row 602: .* 'East'; write 'east'"),
-        ({"data": text("word,kind" + WORDS[14:]), "sequence": 0, "label": 1}, "is a header"),
+        ({"data": text("word,kind" + WORDS[14:]), "sequence": 0, "label": 1}, "may be a header"),
         ({"data": text("sequence,label\nab,x\nba,x\n")}, "two classes are needed"),
         ({"data": text("sequence,label\nab,x\nba,y\n")}, "holds out nothing"),
         ({"data": text("sequence,label\n0.5,x\n0.7,y\n")}, "set `record`"),
+        ({"data": text("sequence,label\nab,1\nba,2\nbb,3\n")}, "set regression: true"),
+        ({"cell": "lstm", "algorithm": "ertrl"}, "algorithm belongs to the SMRNN"),
+        ({"fold": 5}, "5 folds count from 0"),
+        ({"stack": 30}, "more than the 24 frames"),
         ({"noise": 0.1}, "holds symbols"),
     ],
 )
@@ -107,12 +114,15 @@ def test_refusals(parameters, message):
 
 def test_the_landscape_is_the_training_error():
     data = waves(0)
-    _, trial = stored(data=data, max_epochs=2, dtype="float64", refit=False)
+    _, trial = stored(data=data, max_epochs=2, refit=False)
     scores = Classifier([Model.of(trial)]).predict(data.content[0]).drop(columns="label")
     errors = scores - pd.get_dummies(data.content[1], prefix="score")
-    weights, _, sse, _ = landscape(trial)
+    weights, _, sse, gradient = landscape(trial)
     expected = np.sum(errors.to_numpy(float)[Classify(data=data).split(0)[0]] ** 2)
-    assert sse(weights[None])[0] == pytest.approx(expected)
+    assert sse(weights[None])[0] == pytest.approx(expected, rel=1e-4)
+    step = 1e-6 * np.random.default_rng(0).standard_normal(len(weights))
+    ahead, behind = sse(np.array([weights + step, weights - step]))
+    assert gradient(weights) @ step == pytest.approx((ahead - behind) / 2, rel=1e-5)
 
 
 def test_a_search_cannot_select_on_the_test_set(tmp_path):
@@ -120,21 +130,109 @@ def test_a_search_cannot_select_on_the_test_set(tmp_path):
         sweeps.run("classify", out=tmp_path, set={"search.maximize": "test_accuracy"})
 
 
-def test_search_then_label_a_new_file(shared_ray, tmp_path):
-    small = {"search.candidates": 3, "repeats": 2}
-    trials = sweeps.run("classify", out=tmp_path / "search", set=small)
-    assert trials[trials.phase == "confirm"].test_accuracy.mean() > 0.9
-    (tmp_path / "new.csv").write_text("sequence\nabcdabcdabcda\nacacacacacaca\ndcbadcbadcbad\n")
-    labelled = sweeps.predict(tmp_path / "search", tmp_path / "new.csv")
+def test_search_then_label_a_new_file_with_the_confirmed_networks(tmp_path):
+    small = {"search.candidates": 3, "repeats": 2, "search.space.cell": ["gru"]}
+    trials = sweeps.run("classify", out=tmp_path / "search", set=small | {"params.max_epochs": 20})
+    confirmed = trials[trials.phase == "confirm"]
+    assert confirmed.test_accuracy.mean() > 0.9
+    new = tmp_path / "new.csv"
+    new.write_text("id,word\na,abcdabcdabcda\nb,acacacacacaca\nc,dcbadcbadcbad\n")
+    labelled = sweeps.predict(tmp_path / "search", new, sequence="word")
     assert labelled.set_index("row").label.to_dict() == {2: "east", 3: "south", 4: "west"}
+    each = [sweeps.predict(tmp_path / "search", new, one, sequence=1) for one in confirmed.trial]
+    np.testing.assert_allclose(labelled.score_east, np.mean([e.score_east for e in each], axis=0))
+    with pytest.raises(sweeps.SpecError, match="no option 'sequense'"):
+        sweeps.predict(tmp_path / "search", new, sequense="word")
 
 
-def test_the_best_of_a_grid_over_arrays_is_trained_again_if_not_kept(shared_ray, tmp_path):
-    grid = {"learning_rate": [0, 0.1]}
-    spec = {"experiment": "classify", "params": {"data": waves(0).content}, "grid": grid}
-    sweeps.run(spec, out=tmp_path)
-    frames, labels = waves(1).content
-    assert np.mean(sweeps.predict(tmp_path, frames).label == labels) > 0.9
+def test_the_best_of_a_grid_over_arrays_is_trained_again_if_not_kept(tmp_path):
+    params, grid = {"data": waves(0).content, "max_epochs": 40}, {"learning_rate": [0, 0.02]}
+    sweeps.run({"experiment": "classify", "params": params, "grid": grid}, out=tmp_path)
+    network = Classifier.load(tmp_path)
+    for frames, labels in (waves(1).content, waves(2, count=12).content):
+        assert np.mean(network.predict(frames).label == labels) > 0.9
+
+
+def test_a_wide_file_to_label_may_lack_the_labels_that_were_found_by_position(tmp_path):
+    rows = np.column_stack([np.arange(20) % 2, np.random.default_rng(0).normal(size=(20, 6))])
+    for name, columns in {"with.txt": rows, "without.txt": rows[:, 1:]}.items():
+        np.savetxt(tmp_path / name, columns)
+    data = text((tmp_path / "with.txt").read_text())
+    network = Classifier([Model.of(stored(data=data, label=0, sequence=None, max_epochs=2)[1])])
+    pd.testing.assert_frame_equal(*(network.predict(path) for path in tmp_path.iterdir()))
+
+
+def test_the_scores_are_those_of_scikit_learn():
+    metrics = pytest.importorskip("sklearn.metrics", reason="scikit-learn is the oracle")
+    data, (frames, labels) = waves(0), waves(1, count=31).content
+    labels[:9] = "up"
+    result, trial = stored(data=data, test_data=Data("t", "test", (frames, labels)), max_epochs=5)
+    predicted = Classifier([Model.of(trial)]).predict(frames)
+    np.testing.assert_allclose(predicted.filter(like="score").sum(axis=1), 1, rtol=1e-5)
+    f1 = metrics.f1_score(labels, predicted.label, average="macro")
+    assert result.metrics["test_macro_f1"] == pytest.approx(f1) and f1 < 1
+    counts = pd.DataFrame(result.tables["confusion"]).query("part == 'test'")
+    matrix = counts.pivot(index="label", columns="predicted", values="count").fillna(0)
+    assert np.array_equal(matrix, metrics.confusion_matrix(labels, predicted.label))
+
+
+def test_folds_share_out_all_but_the_test_part_whatever_the_seed():
+    splits = [Classify(data=waves(0), fold=fold, folds=3).split(seed=fold) for fold in range(3)]
+    _, validation, test = map(np.array, zip(*splits, strict=True))
+    assert (validation.sum(axis=0) + test[0] == 1).all() and (test == test[0]).all()
+    assert validation.sum(axis=1).tolist() == [24, 24, 24]
+
+
+def test_numeric_targets_are_predicted_in_their_own_units():
+    series = np.random.default_rng(0).normal(size=(200, 8))
+    result, trial = stored(data=Data("sums", "data", (series, 500 + 10 * series.sum(axis=1))))
+    assert result.metrics["test_rmse"] < 0.2 * result.metrics["baseline_rmse"]
+    predicted = Classifier([Model.of(trial)]).predict(np.full((1, 8), 0.25))
+    assert predicted.prediction.item() == pytest.approx(520, abs=3)
+
+
+def test_noise_leaves_the_momentum_alone():
+    def error(function, noise):
+        parameters = {"data": waves(0), "momentum": 0.9, "max_epochs": 5, "stop_mse": 0}
+        return function(noise=noise, **parameters).metrics["train_mse"]
+
+    assert error(classify, 1e-12) == pytest.approx(error(classify, 0), rel=1e-4)
+    assert error(first_revision.classify, 1e-12) != pytest.approx(error(classify, 0), rel=1e-4)
+
+
+def test_the_summary_says_when_nothing_was_learnt_and_what_flatters_the_score(tmp_path, capsys):
+    series, labels = np.random.default_rng(0).normal(size=(40, 9)), ["a", "a", "a", "b"] * 10
+    series[30, 4] = np.nan
+    data, test_data = (series[:24], labels[:24]), (series[20:], labels[20:])
+    params = {"data": data, "test_data": test_data, "learning_rate": 0, "max_epochs": 1}
+    trials = sweeps.run({"experiment": "classify", "params": params}, out=tmp_path)
+    assert trials.baseline_accuracy.item() == 0.75
+    capsys.readouterr()
+    sweeps.show(tmp_path)
+    shown = " ".join(capsys.readouterr().out.split())
+    assert "majority-class baseline 0.75: the model does not beat the baseline" in shown
+    assert "4 test sequences are also in the training file" in shown
+    assert "1 missing values (gaps) were filled by a straight line" in shown
+    assert "Confusion matrix" in shown
+
+
+@pytest.mark.parametrize(
+    ("named", "cell"),
+    [({}, "gru"), ({"hidden": 8}, "gru"), ({"segment": 5}, "smrnn"), ({"momentum": 0}, "smrnn")],
+)
+def test_a_parameter_of_the_smrnn_asks_for_that_network(named, cell):
+    assert Classify.of({"data": waves(0), **named}).cell == cell
+
+
+def test_the_defaults_learn_long_series_from_few():
+    def bumps(seed, count):
+        """A small dent, early or late, in a large wave that all series share."""
+        rng, time, labels = np.random.default_rng(seed), np.arange(480), np.arange(count) % 2
+        places = 150 + 100 * labels[:, None] + rng.integers(-20, 20, (count, 1))
+        dents = np.exp(-(((time - places) / 10) ** 2)) + rng.normal(0, 0.1, (count, 480))
+        return Data(f"bumps {seed}", "data", (5 * np.sin(time / 40) + dents, labels))
+
+    assert classify(data=bumps(0, 40), test_data=bumps(1, 100)).metrics["test_accuracy"] > 0.95
 
 
 @pytest.mark.skipif(not SHARED.is_dir(), reason="the public data sets are not in ../shared/data")

@@ -25,6 +25,10 @@ def parquet(sequences):
     return buffer.getvalue()
 
 
+def written(sequences):
+    return pd.DataFrame({"sequence": sequences, "label": LABELS}).to_csv()
+
+
 def unpacked(examples):
     values = np.array(examples.alphabet)[examples.values] if examples.alphabet else examples.values
     return [piece.tolist() for piece in np.split(values, np.cumsum(examples.lengths)[:-1])]
@@ -47,6 +51,24 @@ FORMS = {
         "id,label,a,b\np,NA,1,2\nq,007,5,6\np,NA,3,4.5\nq,007,7,8\nq,007,9,0\n",
         {"record": "id", "sequence": None},
         FRAMES,
+    ),
+    "tuples": ('sequence,label\n"(1, 2.5)",NA\n"(3, 4, 5)",007\n', {}, SERIES),
+    "printed by NumPy": ("sequence,label\n[1.  2.5],NA\n[3. 4. 5.],007\n", {}, SERIES),
+    "lists of strings": (written([["do", "re"], ["mi"]]), {}, [["do", "re"], ["mi"]]),
+    "arrays of strings": (written([np.array(w) for w in WORDS]), {}, WORDS),
+    "arrays of frames": (written([np.array(f, float) for f in FRAMES]), {}, FRAMES),
+    "NumPy scalars": (written([list(np.ravel(s) + 0.0) for s in SERIES]), {}, SERIES),
+    "brackets as symbols": (written(["(1+2)", "[NH4]"]), {}, [list("(1+2)"), list("[NH4]")]),
+    "row index": (",label,a,b,c\n0,NA,1,2.5,\n1,007,3,4,5\n", {"sequence": None}, SERIES),
+    "options": (
+        "NA!1!2,5\n007!3!4!5\n",
+        {"label": 0, "sequence": None, "separator": "!", "decimal": ",", "header": False},
+        SERIES,
+    ),
+    "encoding": (
+        "sequence,label\néa,NA\na,007\n".encode("cp1252"),
+        {"encoding": "cp1252"},
+        [["é", "a"], ["a"]],
     ),
     "ts": (TS, {}, FRAMES),
     "ts from Windows": ("\ufeff" + TS.replace("\n", "\r\n"), {}, FRAMES),
@@ -71,6 +93,47 @@ def test_layouts(form):
         assert unpacked(read(data(content), Layout(**layout), labelled=False)) == expected
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_what_pandas_writes_comes_back(seed):
+    rng = np.random.default_rng(seed)
+    kind = [list, tuple, np.array][seed % 3]
+    words = ["do", "it's", 'a "b"', "1", "x, y", "[", "é"]
+    drawn = [rng.integers(-999, 999, rng.integers(2, 40)) for _ in LABELS]
+    expected = [[words[n % 7] if seed % 2 else n / 8 for n in each.tolist()] for each in drawn]
+    frame = pd.DataFrame({"sequence": [kind(each) for each in expected], "label": LABELS})
+    text = frame.to_csv(index=bool(rng.integers(2)), sep=str(rng.choice([",", ";", "\t"])))
+    assert [np.ravel(each).tolist() for each in unpacked(read(data(text), Layout()))] == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "layout"),
+    [
+        ("sequence,label\n? 1 ? ? 4,a\n", {}),
+        ('sequence,label\n"[null, 1, null, null, 4]",a\n', {}),
+        ("label,a,b,c,d,e,f\nx,,1,NaN,,4,\n", {"sequence": None}),
+        ("@classLabel true a\n@data\n?,1,?,NaN,4:a\n", {}),
+        ("@equalLength true\n@classLabel true a\n@data\n1,1,?,?,4,?:a\n", {}),
+    ],
+)
+def test_gaps_are_filled_by_straight_lines_and_counted(content, layout):
+    examples = read(data(content), Layout(**layout))
+    assert examples.values.ravel().tolist() == [1, 1, 2, 3, 4] + [4] * ("@equal" in content)
+    assert examples.filled == 3
+
+
+def test_a_ts_file_to_label_needs_no_labels():
+    rows = "@data\n1,3:2,4.5\n5,7,9:6,8,0\n"
+    for tags in ("@classLabel false\n", "@classLabel true NA 007\n", "@problemName x\n"):
+        assert unpacked(read(data(tags + rows), Layout(), labelled=False)) == FRAMES
+
+
+def test_the_variables_of_an_npz_file():
+    np.savez(buffer := io.BytesIO(), X=np.arange(12.0).reshape(2, 3, 2), y=np.array(LABELS))
+    examples = read(Data("npz", "set.npz", buffer.getvalue()), Layout(sequence="X", label="y"))
+    assert unpacked(examples) == np.arange(12.0).reshape(2, 3, 2).tolist()
+    assert examples.table.texts(0).tolist() == LABELS
+
+
 def test_a_file_to_label_may_hold_the_sequences_alone():
     for text in ("ACG\nTA\n", "sequence\nACG\nTA\n"):
         assert unpacked(read(data(text), Layout(sequence=2, label=0), labelled=False)) == WORDS
@@ -84,6 +147,8 @@ def test_a_file_to_label_may_hold_the_sequences_alone():
         ('sequence,label\n"AC,a\nGT",b\n', {}, 'row 2, .* " is not closed'),
         ("id,label,sequence\np,a,1\np,b,2\n", {"record": "id"}, "row 3, .*'b' is not the label"),
         ("sequence,label\nAC,a\n", {"sequence": "label"}, "both label and sequence"),
+        (written([np.arange(2000.0)] * 2), {}, "row 2: .* shortened"),
+        ("sequence,label\n1 2,a\n? ?,a\n3 4,b\n", {}, "row 3: every value of a channel is missing"),
         (TS.replace("4.5", "x"), {}, "row 5: could not convert"),
         (TS.replace(",4.5", ""), {}, "row 5: the channels differ in length"),
         (TS.replace(":6,8,0", ""), {}, "row 7: the shape is"),

@@ -69,7 +69,7 @@ def test_intervals_for_success_hold_when_nearly_every_network_succeeds():
     assert sum(low <= -5 <= high for _, low, high in found) >= 95  # a plain t interval: about 78
 
 
-def test_rate_grid(project, shared_ray):
+def test_rate_grid(project):
     changes = {"repeats": 3, "params.max_epochs": 60, "grid.learning_rate": [0.1, 0.6]}
     trials = sweeps.run("rate-grid", "out", set=changes | {"grid.momentum": [0.5]})
     table = shown("out")[0]["The best α, η by mean epochs"].set_index("algorithm")
@@ -81,7 +81,7 @@ def test_rate_grid(project, shared_ray):
     assert table.loc["ertrl", "its mean"] == "not run"
 
 
-def test_ablation(project, shared_ray):
+def test_ablation(project):
     changes = {"repeats": 4, "params.max_epochs": 30, "grid.task": [{"length": 60}]}
     trials = sweeps.run("ablation", "out", set=changes).query("learning_rate == 0.6")
     tables, remarks = shown("out")
@@ -99,7 +99,7 @@ def test_ablation(project, shared_ray):
     assert row["epochs"] == f"{after.mean() - before.mean():+.0f} [{low:.0f}, {high:.0f}]"
 
 
-def test_scaling_marks_scaled_times_and_refuses_what_would_not_fit(project, shared_ray):
+def test_scaling_marks_scaled_times_and_refuses_what_would_not_fit(project):
     case = {"algorithm": "ertrl", "hidden": [7, 8, 10], "max_epochs": 2, "set_size": 5}
     trials = sweeps.run("scaling", "out", set={"repeats": 2, "grid.case": [case]})
     tables, remarks = shown("out")

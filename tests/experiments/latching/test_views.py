@@ -1,6 +1,5 @@
 """The packaged specs on `latching`, cut down, and their views."""
 
-import pytest
 from matplotlib.figure import Figure
 
 import sweeps
@@ -8,7 +7,6 @@ from sweeps.experiments.latching.views import reach, table1, tune
 from sweeps.results.loading import Run
 from sweeps.views import Picture, Table
 
-pytestmark = pytest.mark.usefixtures("shared_ray")
 SHORTEST = [{"length": 60, "set_size": 50}]
 
 
