@@ -1,8 +1,11 @@
-"""Reading users' files, and what a trial costs beyond its kernel."""
+"""`classify` with no settings beside nearest neighbour, and what a trial costs beyond its kernel.
+
+With folders as arguments, it scores every NAME_TRAIN.ts and NAME_TEST.ts below them instead.
+"""
 
 import io
+import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from itertools import count
 from pathlib import Path
@@ -11,16 +14,57 @@ import numpy as np
 import pandas as pd
 
 import sweeps
-from common import Row, cpu_seconds, print_table, process_seconds
-from rnn_kernels import smrnn
-from sweeps.experiments import reading
+from common import Row, cpu_seconds, print_table
 from sweeps.experiments.classify import sequences
 from sweeps.experiments.classify.experiment import Classify, classify
 from sweeps.experiments.latching.experiment import Latching, latching
-from sweeps.experiments.training import Part
+from sweeps.experiments.reading import as_data
+from sweeps.experiments.training.model import Model, Part
 
+PUBLIC = Path(__file__).parents[2] / "shared" / "data" / "ucr"
+REPEATS = 5
 RNG = np.random.default_rng(0)
 UNIQUE = count()
+
+
+def nearest_neighbour(train: Path, test: Path) -> float:
+    """Euclidean. Unequal lengths are padded with zeros or stretched, whichever scores better."""
+    corpus = Classify(data=as_data(train), test_data=as_data(test)).corpus()
+    series, longest = np.split(corpus.values, np.cumsum(corpus.lengths)[:-1]), corpus.lengths.max()
+    padded = [np.pad(each, ((0, longest - len(each)), (0, 0))) for each in series]
+    stretched = [
+        [np.interp(np.linspace(0, len(each) - 1, longest), range(len(each)), c) for c in each.T]
+        for each in series
+    ]
+    known, scores = corpus.from_data, []
+    for form in (padded, stretched):
+        points = np.reshape(form, (len(series), -1))
+        distances = np.sum(points[known] ** 2, axis=1) - 2 * points[~known] @ points[known].T
+        answers = corpus.labels[known][distances.argmin(axis=1)]
+        scores.append(float(np.mean(answers == corpus.labels[~known])))
+    return max(scores)
+
+
+def accuracy_rows(folders: list[Path]) -> Iterator[Row]:
+    gains = []
+    for train in sorted(file for folder in folders for file in folder.rglob("*_TRAIN.ts")):
+        test = train.with_name(train.name.replace("_TRAIN", "_TEST"))
+        spec = {"experiment": "classify", "params": {"data": train, "test_data": test}}
+        with tempfile.TemporaryDirectory() as out:
+            trials = sweeps.run(spec | {"repeats": REPEATS}, out=out)
+        ours, peer = trials.test_accuracy, nearest_neighbour(train, test)
+        gains.append(100 * (ours.mean() - peer))
+        yield Row(
+            f"{train.name.removesuffix('_TRAIN.ts')}: test accuracy of {REPEATS} networks",
+            f"{ours.mean():.3f}, at least {ours.min():.3f}; {trials.seconds.median():.1f} s each",
+            f"nearest neighbour: {peer:.3f}",
+            f"{gains[-1]:+.1f} points",
+            "-10",
+        )
+    if gains:
+        yield Row(f"the mean of {len(gains)} sets", "", "", f"{np.mean(gains):+.1f} points", "+6")
+    else:
+        yield Row("accuracy", f"not measured: no *_TRAIN.ts in {', '.join(map(str, folders))}")
 
 
 def unread(content: bytes) -> sweeps.Data:
@@ -41,80 +85,50 @@ def beside(work: str, ours: Callable[[], object], other: Callable[[], object], n
     )
 
 
-def reading_rows(rows: int) -> Iterator[Row]:
-    """The peer parses and no more: it checks nothing, and encodes no symbols."""
-    frame = pd.DataFrame(RNG.standard_normal((rows, 3)).round(6), columns=["u", "y", "z"])
-    numbers, strings = frame.to_csv(index=False).encode(), words(rows // 3, 60)
-    yield beside(
-        f"read {rows:,} rows of numbers",
-        lambda: reading.numbers(unread(numbers), ["u", "y", "z"]),
-        lambda: pd.read_csv(io.BytesIO(numbers), engine="pyarrow"),
-        "bare read_csv (pyarrow)",
-    )
-    yield beside(
-        f"read {rows // 3:,} strings of 60",
-        lambda: sequences.read(unread(strings), sequences.Layout()),
-        lambda: pd.read_csv(io.BytesIO(strings), engine="pyarrow"),
-        "bare read_csv (pyarrow)",
-    )
+def training_alone(task: Classify | Latching, model: Model, part: Part) -> Callable[[], None]:
+    packed, targets = model.pack(part.values, part.lengths), model.targets(part.labels)
+    return lambda: task.trainer(model, 0, task.max_epochs).advance(packed, targets)
 
 
 def latching_row(length: int, size: int, epochs: int, trials: int) -> Row:
-    task = Latching(length=length, set_size=size, max_epochs=epochs, stop_mse=0)
-    sets, labels = task.sets(0)
-    part = Part(smrnn.Sequences.pack(sets[0], segment=task.segment), labels)
-    weights = task.first_weights(26, 2, 0)
+    named = {"length": length, "set_size": size, "max_epochs": epochs, "stop_mse": 0}
+    task = Latching.of(named)
+    alone = training_alone(task, task.initial(0), task.sets(0).train.part())
     return beside(
         f"{trials} latching trials from Python, T = {length}, {epochs} epochs",
-        lambda: [latching(seed=seed, **vars(task)) for seed in range(trials)],
-        lambda: [task.train(weights, part, seed) for seed in range(trials)],
+        lambda: [latching(seed=seed, **named) for seed in range(trials)],
+        lambda: [alone() for _ in range(trials)],
         "training alone",
     )
 
 
 def classify_row(rows: int) -> Row:
-    task = Classify(data=unread(words(rows, 60)), max_epochs=10, stop_mse=0)
-    corpus, (train, _, _) = task.corpus(), task.split(0)
-    packed = smrnn.Sequences.pack(corpus.steps(train), corpus.lengths[train], segment=task.segment)
-    weights = task.first_weights(4, 3, 0)
+    named = {"data": unread(words(rows, 60))}
+    task = Classify.of(named)
+    part = task.corpus().part(task.split(0)[0])
     return beside(
-        f"a classify trial from Python, {rows:,} strings, 10 epochs",
-        lambda: classify(**vars(task)),
-        lambda: task.train(weights, Part(packed, corpus.labels[train]), 0),
+        f"a classify trial from Python, {rows:,} strings, validated after each epoch",
+        lambda: classify(**named),
+        training_alone(task, task.initial(part, 0), part),
         "training alone",
     )
 
 
-def command_rows(folder: Path) -> Iterator[Row]:
-    (folder / "short.yaml").write_text(
-        "{experiment: latching, repeats: 5000, params: {learning_rate: 0.6, momentum: 0.5}}"
+def cost_rows() -> Iterator[Row]:
+    strings = words(200_000, 60)
+    yield beside(
+        "read, check and encode 200,000 strings of 60",
+        lambda: sequences.read(unread(strings), sequences.Layout()),
+        lambda: pd.read_csv(io.BytesIO(strings), engine="pyarrow"),
+        "bare read_csv (pyarrow)",
     )
-    for name, spec in {"short": folder / "short.yaml", "example": "classify"}.items():
-        seconds = process_seconds("-m", "sweeps", "run", spec, "--out", folder / name)
-        trials = sweeps.load(folder / name)
-        work = "latching at T = 60" if name == "short" else "the classify example"
-        inside = f"inside trials: {trials.seconds.sum():.1f} s"
-        yield Row(f"`sweeps run`, {work}, {len(trials):,} trials", f"{seconds:.1f} s", inside)
-    (folder / "new.csv").write_bytes(
-        words(100_000, 20).lower().translate(bytes.maketrans(b"gt", b"bd"))
-    )
-    start = time.perf_counter()
-    sweeps.predict(folder / "example", folder / "new.csv")
-    yield Row(
-        "load the best network and label 100,000 strings", f"{time.perf_counter() - start:.2f} s"
-    )
-
-
-def rows() -> Iterator[Row]:
-    yield from reading_rows(3000)
-    yield from reading_rows(600_000)
     yield latching_row(60, 50, 10, 100)
     yield latching_row(130, 500, 50, 2)
-    yield classify_row(300)
     yield classify_row(10_000)
-    with tempfile.TemporaryDirectory() as folder:
-        yield from command_rows(Path(folder))
 
 
 if __name__ == "__main__":
-    print_table("Reading files, and trials of latching and classify", rows())
+    rows = list(accuracy_rows([*map(Path, sys.argv[1:])] or [PUBLIC]))
+    print_table("classify with no settings", rows)
+    if not sys.argv[1:]:
+        print_table("What a trial costs beyond its kernel", cost_rows())

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -73,15 +73,17 @@ class Parameters(ABC):
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> Self:
         """From a trial's arguments. Those that are missing are implied, or else the defaults."""
-        given = {
-            field.name: arguments[field.name] for field in fields(cls) if field.name in arguments
-        }
-        return cls(**cls.implied(given), **given)
+        return cls(**cls.implied(arguments), **cls._own(arguments))
 
     @classmethod
     def implied(cls, named: Mapping[str, Any]) -> dict[str, Any]:
         """The values that follow from the parameters that a spec names."""
-        return {name: value for name, value in cls.recipe(named).items() if name not in named}
+        recipe = cls.recipe(cls._own(named))
+        return {name: value for name, value in recipe.items() if name not in named}
+
+    @classmethod
+    def _own(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: arguments[name] for name in arguments if name in cls.__dataclass_fields__}
 
     @classmethod
     @abstractmethod

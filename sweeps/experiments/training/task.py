@@ -88,10 +88,13 @@ class Task(Parameters):
             raise ValueError("the targets are numbers, and cross_entropy is for classes")
         self.check_network(model, self.length, self.set_size)
 
+    def initial(self, seed: int) -> Model:
+        model = self.model()
+        return replace(model, weights=self.first_weights(model, self.length, seed))
+
     def run(self, seed: int, keep: frozenset[str]) -> Result:
         """Train one network, and score it on the validation and test sets."""
-        sets, model, measures = self.sets(seed), self.model(), self.measures
-        model = replace(model, weights=self.first_weights(model, self.length, seed))
+        sets, model, measures = self.sets(seed), self.initial(seed), self.measures
         targets = model.targets(sets.train.targets)
         stages = [Epoch(model.pack(*sets.train.part(n)[:2]), targets) for n in self.stages()]
         validation = scores.HeldOut("validation", sets.validation.part(), model, measures)

@@ -139,7 +139,7 @@ def test_search_then_label_a_new_file_with_the_confirmed_networks(tmp_path):
     new.write_text("id,word\na,abcdabcdabcda\nb,acacacacacaca\nc,dcbadcbadcbad\n")
     labelled = sweeps.predict(tmp_path / "search", new, sequence="word")
     assert labelled.set_index("row").label.to_dict() == {2: "east", 3: "south", 4: "west"}
-    each = [sweeps.predict(tmp_path / "search", new, one, sequence=1) for one in confirmed.trial]
+    each = [sweeps.predict(tmp_path / "search", new, t, sequence="word") for t in confirmed.trial]
     np.testing.assert_allclose(labelled.score_east, np.mean([e.score_east for e in each], axis=0))
     with pytest.raises(sweeps.SpecError, match="no option 'sequense'"):
         sweeps.predict(tmp_path / "search", new, sequense="word")
