@@ -53,7 +53,7 @@ def pivot(rows: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
 
 
 def digest(content: bytes | str) -> str:
-    data = content.encode() if isinstance(content, str) else content
+    data = content.encode(errors="surrogatepass") if isinstance(content, str) else content
     return hashlib.blake2b(data, digest_size=8).hexdigest()
 
 

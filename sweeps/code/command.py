@@ -1,17 +1,26 @@
 """A program that is run as a process: its words, and the patterns that find its metrics."""
 
 import json
+import os
 import re
 import shlex
+import shutil
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
-from sweeps.errors import SpecError, brief
+from sweeps.errors import SpecError, brief, suggestion
 from sweeps.values import plain
 
 # Other braces, such as JSON's, awk's and those of ${HOME}, are text. {{name}} is the text {name}.
 PLACEHOLDER = re.compile(r"\{(\{[^\W\d][\w.-]*\})\}|(?<!\$)\{([^\W\d][\w.-]*)\}")
+SHELLS = {"sh", "bash", "zsh", "dash", "ksh"}
+OPERATORS = r"(?:^|\s)(\|\|?|&&?|;|\d?>\S*|<)(?=\s|$)"
+QUOTED = r"""'[^']*'|"(?:\\.|[^"\\])*"|\\."""
 
 
 @dataclass(frozen=True)
@@ -24,17 +33,85 @@ class Command:
     @classmethod
     def parse(cls, given: str | list[str], metrics: Mapping[str, str]) -> "Command":
         try:
-            words = shlex.split(given) if isinstance(given, str) else given
+            words = shlex.split(given.replace("\\\n", "")) if isinstance(given, str) else given
         except ValueError as error:
             raise SpecError(f"command = {brief(given)}: {str(error).lower()}") from None
-        if not words:
+        if not words or not words[0]:
             raise SpecError("command is empty")
+        if isinstance(given, str) and (found := re.search(OPERATORS, re.sub(QUOTED, "_", given))):
+            raise SpecError(
+                f"command = {brief(given)}: no shell runs it, so {found[1]!r} would be an "
+                "argument. Put the line in a script, and run that"
+            )
+        if re.match(r"\w+=", words[0]):
+            name = words[0].partition("=")[0]
+            raise SpecError(
+                f"command: no shell runs it, so it cannot start with {name}=. Set that under "
+                "runtime_env.env_vars, or put `env` in front"
+            )
         return cls(tuple(words), {name: _pattern(name, text) for name, text in metrics.items()})
 
     @property
     def placeholders(self) -> list[str]:
         found = (match[2] for word in self.words for match in PLACEHOLDER.finditer(word))
         return list(dict.fromkeys(filter(None, found)))
+
+    @property
+    def texts(self) -> set[str]:
+        """What in it may name a file, as the value of `--config=base.yaml` does."""
+        return {*self.words, *(word.partition("=")[2] for word in self.words)}
+
+    def check(self, values: Mapping[str, Any]) -> None:
+        """Raises ValueError for a value that would not arrive as the text it is."""
+        for name, value in values.items():
+            if "\0" in (text := argument_text(value)):
+                raise ValueError(f"{name}: an argument cannot hold a NUL character")
+            if shlex.quote(text) != text and f"{{{name}}}" in self._shell_text:
+                raise ValueError(
+                    f"command: the shell would take {name} = {brief(value)} for code. Give it as "
+                    f"an argument: sh -c '... \"$1\"' sh {{{name}}}"
+                )
+
+    def refuse_missing_script(self, folder: Path) -> None:
+        """The script of `python train.py`, `sh train.sh` or `./train.sh`."""
+        first, script = self.words[0], self.words[0]
+        if Path(first).name in SHELLS or re.fullmatch(r"python[\d.]*", Path(first).name):
+            script = next((word for word in self.words[1:] if word not in ("-u", "-e", "-x")), "")
+            if not script.endswith((".py", ".sh")) or script.startswith("-"):
+                return
+        elif "/" not in first:
+            return
+        if PLACEHOLDER.search(script) or Path(script).is_absolute():  # it may be on the nodes only
+            return
+        if not (path := folder / script).is_file():
+            near = suggestion(
+                path.name, [file.name for file in path.parent.glob(f"*{path.suffix}")]
+            )
+            raise SpecError(f"command: there is no file {path}; {near}")
+        if script == first and not os.access(path, os.X_OK):
+            raise SpecError(f"command: {script} may not be run; use `chmod +x {script}`")
+
+    def refuse_missing_program(self, folder: Path, path: str) -> None:
+        """For trials on this machine, whose PATH this is."""
+        first = self.words[0]
+        folders = [
+            str(folder / each) for each in [Path(sys.executable).parent, *path.split(os.pathsep)]
+        ]
+        program = folder / first if "/" in first else first
+        if not PLACEHOLDER.search(first) and not shutil.which(
+            program, path=os.pathsep.join(folders)
+        ):
+            beside = (
+                f"; write ./{first} for the file of that name" if (folder / first).is_file() else ""
+            )
+            raise SpecError(f"command: cannot find a program {first!r} to run{beside}")
+
+    @cached_property
+    def _shell_text(self) -> str:
+        """What a shell is given to interpret, as by `sh -c`."""
+        shells = [at for at, word in enumerate(self.words) if Path(word).name in SHELLS]
+        rest = self.words[shells[0] :] if shells else ()
+        return next((text for flag, text in pairwise(rest) if re.fullmatch(r"-[a-z]*c", flag)), "")
 
     def argv(self, values: Mapping[str, Any]) -> list[str]:
         """The words with each placeholder filled. A value never becomes several arguments."""

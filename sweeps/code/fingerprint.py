@@ -4,11 +4,13 @@ Its file would be the wrong thing to hash: that also holds the spec, which may c
 would its pickle, which differs between equal objects and between processes.
 """
 
-import dis
+import dataclasses
+import io
+import pkgutil
 import re
 import sys
 import typing
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from types import CodeType, FunctionType, MemberDescriptorType, ModuleType
@@ -17,6 +19,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from sweeps.code import bytecode
 from sweeps.code.sources import Sources, is_local
 from sweeps.values import SCALARS, digest
 
@@ -24,8 +27,10 @@ from sweeps.values import SCALARS, digest
 class Fingerprint:
     """Walks bytecode, constants, closures, the globals that they name, and objects' contents."""
 
-    def __init__(self, sources: Sources) -> None:
-        self.sources = sources
+    def __init__(self, sources: Sources, by_name: Container[str] = ()) -> None:
+        """The functions and classes of the modules `by_name` count by their names alone."""
+        self.sources, self.by_name = sources, by_name
+        self.met_code = False
         self.homes: set[str] = set()  # local modules whose functions or classes were met
         self.seen: dict[int, tuple[Any, str]] = {}
 
@@ -46,16 +51,22 @@ class Fingerprint:
             yield digest(bytes(thing))
         elif isinstance(thing, ModuleType):
             self.sources.add_import(thing.__name__)
+            self.met_code = True
             yield thing.__name__
         elif isinstance(thing, CodeType):
-            yield from (thing.co_code.hex(), *thing.co_names, *thing.co_varnames)
-            yield from map(self.of, thing.co_consts)
+            yield from self._code(thing)
         elif isinstance(thing, FunctionType):
             yield from self._function(thing)
         elif isinstance(thing, type):
             yield from self._class(thing)
         else:
             yield from self._contents(thing)
+
+    def _code(self, code: CodeType) -> Iterator[str]:
+        yield from (f"{code.co_argcount} {code.co_kwonlyargcount}", *code.co_varnames)
+        for operation, *arguments in bytecode.steps(code):
+            constant = operation in bytecode.CONSTANT
+            yield f"{operation} {self.of(arguments[0]) if constant else arguments}"
 
     def _contents(self, thing: Any) -> Iterable[str]:
         if isinstance(thing, set | frozenset):
@@ -67,6 +78,7 @@ class Fingerprint:
             parts = thing.items()
         elif isinstance(thing, property | cached_property):
             parts = [getattr(thing, "fget", None) or thing.func]  # type: ignore[union-attr]
+            parts += self._attributes(thing)
         elif isinstance(thing, staticmethod | classmethod):
             parts = [thing.__func__]
         elif callable(thing) and "__wrapped__" in getattr(thing, "__dict__", ()):  # jitted, cached
@@ -100,13 +112,14 @@ class Fingerprint:
             return
         yield from (self.of(function.__code__), self.of(bound))
         names = []
-        for step in _instructions(function.__code__):
+        for step in bytecode.instructions(function.__code__):
             if step.opname == "IMPORT_NAME":
                 self.sources.add_import(step.argval)
-            elif step.opname == "LOAD_GLOBAL":
+            elif self._is_global(step.opname, step.argval):
                 names.append(step.argval)
         yield from (self.of(function.__globals__.get(name)) for name in names)
         yield from self._annotated(function.__annotations__.values(), function.__globals__)
+        yield from map(self.of, self._attributes(function))
 
     def _class(self, kind: type) -> Iterator[str]:
         yield kind.__qualname__
@@ -114,14 +127,32 @@ class Fingerprint:
             members = {
                 name: member
                 for name, member in vars(kind).items()
-                if not name.startswith("_") or isinstance(member, (FunctionType, classmethod))
-                if not isinstance(member, MemberDescriptorType)
+                if self._is_member(name, member) and not isinstance(member, MemberDescriptorType)
             }
             fields = getattr(kind, "model_fields", {}).items()  # pydantic keeps defaults there
             defaults = {name: (field.default, field.default_factory) for name, field in fields}
             yield self.of((kind.__bases__, members, defaults))
             scope = vars(sys.modules.get(kind.__module__, sys))
             yield from self._annotated(getattr(kind, "__annotations__", {}).values(), scope)
+            yield from map(self.of, self._attributes(kind))
+
+    def _is_global(self, operation: str, name: Any) -> bool:
+        return operation in ("LOAD_GLOBAL", "LOAD_NAME") and name not in ("__doc__", "__name__")
+
+    def _is_member(self, name: str, member: Any) -> bool:
+        """Not what Python keeps in a class for itself: `__doc__`, an enum's `_member_map_`."""
+        pythons = (name.startswith("_") and name.endswith("_")) or name == "_abc_impl"
+        return not pythons or isinstance(member, FunctionType | classmethod | staticmethod)
+
+    def _attributes(self, thing: Any) -> Iterable[Any]:
+        """What is set on a function, a property's setter, or a model's private defaults."""
+        if isinstance(thing, FunctionType):
+            return [(k, v) for k, v in vars(thing).items() if k[0] != "_" and k != "sweep_options"]
+        private = getattr(thing, "__private_attributes__", {}).items()
+        return [
+            getattr(thing, "fset", None),
+            {k: (v.default, v.default_factory) for k, v in private},
+        ]
 
     def _annotated(self, annotations: Iterable[Any], scope: dict[str, Any]) -> Iterator[str]:
         """The classes of arguments, which the body need never name."""
@@ -136,11 +167,21 @@ class Fingerprint:
 
     def _is_users(self, thing: FunctionType | type) -> bool:
         module = sys.modules.get(thing.__module__)
-        if module is None or thing.__module__ == "__main__":
-            return True
-        if local := is_local(thing.__module__, getattr(module, "__file__", None)):
+        if thing.__module__ in self.by_name:
+            return False
+        if module is not None and thing.__module__ != "__main__":
+            if not is_local(thing.__module__, getattr(module, "__file__", None)):
+                return False
             self.homes.add(thing.__module__)
-        return local
+        self.met_code = True
+        return True
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, thing: Any) -> Any:
+        if thing is dataclasses.MISSING:  # or a copy of it would become a field's default
+            return pkgutil.resolve_name, ("dataclasses:MISSING",)
+        return super().reducer_override(thing)
 
 
 def pickled(thing: Any, homes: Iterable[str]) -> bytes:
@@ -153,14 +194,8 @@ def pickled(thing: Any, homes: Iterable[str]) -> bytes:
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
     try:
-        return cloudpickle.dumps(thing)
+        _Pickler(stream := io.BytesIO()).dump(thing)
+        return stream.getvalue()
     finally:
         for module in modules:
             cloudpickle.unregister_pickle_by_value(module)
-
-
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _instructions(constant)

@@ -35,8 +35,7 @@ class Bundle(NamedTuple):
 def bundle_of(plan: Plan) -> Bundle:
     """A file named by an absolute path outside the spec's folder is expected on every node."""
     code = {Path(path): content for path, content in plan.program.sources.files.items()}
-    relative = [path for name, path in plan.named_files().items() if not Path(name).is_absolute()]
-    named = [Path(os.path.normpath(path)) for path in filter(os.path.isfile, relative)]
+    named = [path for path in plan.named_files() if path.is_file() and path not in code]
     named.sort(key=os.path.getsize, reverse=True)
     refuse_large(sum(map(os.path.getsize, named)), named)
     folders = [plan.origin.workdir, *(path.parent for path in [*code, *named])]

@@ -1,74 +1,153 @@
-"""Keeps results of different code or data apart."""
+"""Keeps results of different code or data apart: what has changed since the stored trials ran."""
 
 import hashlib
 import os
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from sweeps.code.observing import Observed
+from sweeps.code.importing import expanded
+from sweeps.code.program import Program, released_revision
+from sweeps.code.syntax import is_code
+from sweeps.engine import marks
+from sweeps.engine.watch import Watch
 from sweeps.planning.plan import Plan
+from sweeps.planning.spelling import MORE
+from sweeps.protocol import Options
 from sweeps.storage.manifest import Manifest
+from sweeps.values import digest
 
-MAX_ABSENT = 1000  # names that are looked for again during the run
-
-
-class Watch:
-    """The files that a sweep names without declaring them as `Data`.
-
-    Such a file is an input, unless it appears or changes while trials run: then it is something
-    that they write, such as a log.
-    """
-
-    def __init__(self, plan: Plan, manifest: Manifest) -> None:
-        paths, known = plan.named_files(), manifest.watched
-        self.paths = paths
-        self.notes: list[str] = []  # for the user
-        states = {
-            name: _state(path) for name, path in paths.items() if known.get(name, "") is not None
-        }
-        present = {name: _digest(paths[name]) for name, state in states.items() if state}
-        absent = [name for name in states if name not in present][:MAX_ABSENT]
-        self.states = {name: states[name] for name in [*present, *absent]}
-        self.changed = [name for name, mark in present.items() if known.get(name, mark) != mark]
-        self.digests: dict[str, str | None] = {**known, **present}
-
-    def add(self, observed: Observed) -> None:
-        """Take in what a trial's process imported, read and wrote."""
-
-    def save(self, manifest: Manifest) -> None:
-        manifest.watched = self.digests
-
-    def check(self) -> None:
-        """Stop watching what has changed since the run began."""
-        written = [name for name, state in self.states.items() if _state(self.paths[name]) != state]
-        self.digests = self.digests | dict.fromkeys(written)
-        for name in written:
-            del self.states[name]
+HASH_ROUNDS = 20_000  # a variable may be a password, so its digest must be slow to guess from
 
 
-def differences(plan: Plan, watch: Watch, manifest: Manifest) -> list[str]:
-    """What has changed since the stored trials ran."""
+class Changes(NamedTuple):
+    """A plan beside a manifest."""
+
+    found: list[str]  # each as a message names it
+    comparable: bool  # whether the stored trials' ids still name the same settings
+    revision: str  # for new trials' rows
+    record: dict[str, Any]  # for the manifest's `code`
+
+
+def compare(plan: Plan, watch: Watch, manifest: Manifest) -> Changes:
+    program, stored = plan.program, manifest.code
+    salt = stored.get("salt") or os.urandom(8).hex()
+    record = {
+        **_code_record(program, plan.options),
+        "salt": salt,
+        "variables": _variable_marks(plan.spec.variables, salt),
+        "objects": stored.get("objects", {}) | plan.parameters.attachments.marks,
+    }
     if not manifest.experiment:
-        return []
-    if manifest.experiment != plan.program.name:
-        return [f"the experiment ({manifest.experiment} is now {plan.program.name})"]
-    code = f"the code of {plan.program.name} (revision {manifest.revision} is now {plan.revision})"
-    files = [f"the file {name}" for name in watch.changed]
-    files += [f"the default of {name}" for name in changed_defaults(plan, manifest)]
-    return [code, *files] if manifest.revision != plan.revision else files
+        return Changes([], True, plan.revision, record)
+    if manifest.experiment != program.name:
+        found = [f"the experiment ({manifest.experiment} is now {program.name})"]
+        return Changes(found, False, plan.revision, record)
+
+    if "digest" in stored:
+        code = list(_code_changes(program, plan.options, manifest, watch.places.root))
+    else:
+        code = list(_changes_since_format_1(plan, manifest))
+    assigned = _unequal(stored.get("assigned", {}), record["assigned"])
+    code += [f"the value that is set for {name}" for name in assigned]
+    variables = _unequal(stored.get("variables", record["variables"]), record["variables"])
+    defaults = _changed_defaults(plan, manifest)
+    found = [*code, *watch.changed, *(f"the variable {name}" for name in variables)]
+    found += [f"the default of {name}" for name in defaults]
+
+    revision = manifest.revision
+    if code or any(map(is_code, watch.changed_files)):
+        revision = plan.revision
+        if plan.options.revision is None and not code:  # but a module that trials import later
+            revision = digest(
+                f"{revision}{sorted(watch.marks[path] for path in watch.changed_files)}"
+            )
+    return Changes(found, not defaults, revision, record)
 
 
-def changed_defaults(plan: Plan, manifest: Manifest) -> list[str]:
+def revision_now(program: Program, options: Options, manifest: Manifest) -> str:
+    """The manifest's revision if the program's code is still that; else another."""
+    if options.revision is not None:
+        return str(options.revision)
+    root = manifest.spec_folder
+    if "digest" not in manifest.code:
+        return released_revision(manifest.spec["experiment"], Path(root))
+    changed = any(_code_changes(program, options, manifest, root))
+    for name, mark in manifest.watched.items():
+        if mark and is_code(name) and name not in manifest.code["named"]:
+            path = str(Path(root, name))
+            changed |= not marks.is_same(path, mark, marks.file_mark(path))
+    return "" if changed else manifest.revision
+
+
+def _code_record(program: Program, options: Options) -> dict[str, Any]:
+    marks = program.sources.marks()
+    return {
+        "entry": program.entry,
+        "declared": options.revision,
+        "digest": program.digest(),
+        "fingerprint": program.fingerprint,
+        "modules": {name: marks[path] for name, path in program.sources.modules.items()},
+        "assigned": dict(program.assignments.marks),
+    }
+
+
+def _code_changes(
+    program: Program, options: Options, manifest: Manifest, root: str
+) -> Iterator[str]:
+    was, now = manifest.code, _code_record(program, options)
+    if was["declared"] != now["declared"]:
+        yield _new_revision(program.name, manifest.revision, program.revision(options))
+    elif options.revision is not None:
+        if was["entry"] != now["entry"] and was["digest"] != now["digest"]:
+            yield f"the experiment ({was['entry']} is now {now['entry']})"
+    elif program.command:  # the watch has its scripts
+        if was["fingerprint"] != now["fingerprint"]:
+            yield "the command, or its patterns"
+    elif was["digest"] != now["digest"]:
+        both = was["modules"].keys() & now["modules"].keys()
+        edited = sorted(name for name in both if was["modules"][name] != now["modules"][name])
+        files = [program.sources.modules[name].removeprefix(f"{root}/") for name in edited]
+        yield f"the code of {program.name}" + (f" ({', '.join(files)})" if files else "")
+
+
+def _changes_since_format_1(plan: Plan, manifest: Manifest) -> Iterator[str]:
+    program, named = plan.program, (manifest.spec.get("experiment"), plan.spec.experiment)
+    now = plan.revision
+    if plan.options.revision is None and not program.command:
+        now = released_revision(plan.spec.experiment, plan.origin.base(plan.spec.experiment))
+    if now != manifest.revision:
+        yield _new_revision(program.name, manifest.revision, plan.revision)
+    elif plan.options.revision is not None and all(":" in str(name) for name in named):
+        old, new = (os.path.normpath(str(name)).replace(".py:", ":") for name in named)
+        if isinstance(named[1], str) and old.replace("/", ".") != new.replace("/", "."):
+            yield f"the experiment ({named[0]} is now {named[1]})"
+
+
+def _new_revision(name: str, was: str, now: str) -> str:
+    return f"the code of {name} (revision {was} is now {now})"
+
+
+def _changed_defaults(plan: Plan, manifest: Manifest) -> list[str]:
     now = plan.parameters.default_identities
+    if "digest" not in manifest.code:  # format 1 left out the types within a value
+        now = {name: text.partition(MORE)[0] for name, text in now.items()}
     return [name for name, was in manifest.defaults.items() if now.get(name, was) != was]
 
 
-def _state(path: Path) -> tuple[int, int] | None:
-    if not os.path.isfile(path):  # noqa: PTH113 (never raises, whatever the text)
-        return None
-    status = path.stat()
-    return (status.st_size, status.st_mtime_ns) if status.st_size else None
+def _variable_marks(variables: Mapping[str, str], salt: str) -> dict[str, str]:
+    """Search paths count as they are written, since `${PATH}` differs between any two shells."""
+    values = expanded(variables, os.environ) | {
+        k: v for k, v in variables.items() if k.endswith("PATH")
+    }
+    return {name: _slow_digest(value, salt) for name, value in values.items()}
 
 
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+@lru_cache(maxsize=256)
+def _slow_digest(value: str, salt: str) -> str:
+    return hashlib.pbkdf2_hmac("sha256", os.fsencode(value), salt.encode(), HASH_ROUNDS, 8).hex()
+
+
+def _unequal(was: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    return sorted(name for name in was.keys() | now.keys() if was.get(name) != now.get(name))

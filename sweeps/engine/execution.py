@@ -14,13 +14,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from sweeps.compute.backlog import Backlog
-from sweeps.engine.changes import Watch
 from sweeps.engine.failing import FailureWatch
 from sweeps.engine.progress import Progress, failures, line
 from sweeps.engine.recorder import Recorder
 from sweeps.engine.scheduler import Scheduler
 from sweeps.engine.stopping import StopRequests
 from sweeps.engine.survey import Survey
+from sweeps.engine.watch import Watch
 from sweeps.errors import SweepError
 from sweeps.planning.parameters import text_of
 from sweeps.planning.plan import Plan
@@ -79,7 +79,7 @@ class Execution:
                 pool.close()
                 record |= {"trials": self.ran, **pool.statistics()}
                 if not self.damaged:
-                    self.save()
+                    self.save(final=True)
         if requests.count and self.damaged:
             raise SweepError(
                 f"stopped, but the last trials could not be saved in {self.store.path}"
@@ -93,9 +93,12 @@ class Execution:
         if pool.stopping:
             self.progress.say(f"The time limit came at {standing}. Run it again to go on.")
 
-    def save(self) -> None:
+    def save(self, final: bool = False) -> None:
+        """Nothing is saved while it seems that an input has changed."""
         self.damaged = True
-        self.watch.check()
+        if not self.watch.check(final):
+            self.damaged, self.saved_at = False, time.monotonic()
+            return
         with self.store.commit() as manifest:
             self.scheduler.write()  # first, since it may name new parameters
             self.recorder.write()
@@ -103,8 +106,9 @@ class Execution:
             manifest.progress = self.state()
         self.damaged = False
         self.scheduler.committed()
-        while self.scheduler.notes:
-            self.progress.say(self.scheduler.notes.pop(0))
+        for notes in (self.scheduler.notes, self.watch.notes):
+            while notes:
+                self.progress.say(notes.pop(0))
         self.saved_at = time.monotonic()
 
     def state(self) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import pickle
 from collections import ChainMap
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
@@ -14,7 +14,9 @@ import pyarrow.compute as pc
 
 from sweeps.catalog import EXPERIMENTS
 from sweeps.code import program
+from sweeps.code.assignments import Assignments
 from sweeps.code.command import Command
+from sweeps.engine.changes import revision_now
 from sweeps.errors import SpecError
 from sweeps.planning.attachments import Attachments
 from sweeps.planning.parameters import Parameters, Setting
@@ -58,6 +60,9 @@ def rebuild(results: Folder, trial: str) -> Call:
     with patch("cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID", {}):
         call = _call(results, row, _program(results), Attachments, pickle.loads)
     require_arguments(call)
+    if (name := results.manifest.spec.get("assigned")) and results.exists(f"{INPUTS}/{name}"):
+        assignments = Assignments(results.read(f"{INPUTS}/{name}"))
+        return call._replace(program=replace(call.program, assignments=assignments))
     return call
 
 
@@ -137,11 +142,11 @@ def _call(
 ) -> Call:
     manifest, code = results.manifest, code.at_revision(row["revision"])
     origin, signature = _origin(manifest), signature_of(code)
-    revision = (
-        manifest.revision if manifest.spec.get("pickle") else code.revision(signature.options)
-    )
+    live = manifest.spec.get("pickle")
+    revision = manifest.revision if live else revision_now(code, signature.options, manifest)
     read_trial = resolve_name("sweeps:stored")
     parameters = Parameters(code, signature, attachments(code, origin, read_trial))
+    parameters.follow_stored(manifest.parameters)
     forms = _typed_forms(results, unpickle)
     given: dict[str, Any] = {}
     setting: Setting = {}
@@ -155,7 +160,7 @@ def _call(
                         given[name] = original.given
         elif parameters.was_set(name, value):
             setting[name] = parameters.accept(name, forms(name, value), name)
-    arguments = parameters.arguments(setting) | given
+    arguments = parameters.arguments(setting, given)
     if "seed" in parameters.supplied:
         arguments["seed"] = row["seed"]
     if "trial" in parameters.supplied:  # an Optuna objective, which may ask for its number

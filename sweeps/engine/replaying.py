@@ -56,7 +56,7 @@ def rerun(call: Call) -> Result:
     function = None if call.program.command else call.program.load()
     options = program.options_of(function) if function else Options()
     shards = options.shards(call.arguments) if options.shards else 1
-    with _sandbox(call.workdir) as sandbox:
+    with _sandbox(call.workdir) as sandbox, call.program.assignments.applied():
         keep = frozenset([*options.keeps, *call.keep])
         job = Job(call.program, str(call.workdir), 0, None, keep, call.supplied)
         parts = [_run_shard(call, job, function, shard, sandbox) for shard in range(shards)]

@@ -1,6 +1,7 @@
 """Compares a plan with a folder, and runs what is missing."""
 
 import gc
+import os
 import pickle
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
@@ -11,21 +12,24 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sweeps.code.importing import expanded
 from sweeps.compute.backlog import Backlog
-from sweeps.engine.changes import Watch, changed_defaults, differences
+from sweeps.engine.changes import Changes, compare
 from sweeps.engine.execution import Execution
 from sweeps.engine.grid import GridScheduler
 from sweeps.engine.progress import Progress
 from sweeps.engine.recorder import Recorder
 from sweeps.engine.scheduler import Scheduler
 from sweeps.engine.survey import Survey, take_survey, tally
+from sweeps.engine.watch import Watch, listed
+from sweeps.engine.widening import add_columns
 from sweeps.errors import SpecError
 from sweeps.planning.plan import Plan
 from sweeps.planning.spec import Origin, Spec
 from sweeps.planning.steps import make_plan
 from sweeps.protocol import StoredTrial
 from sweeps.results.loading import Run
-from sweeps.storage import columns, trust
+from sweeps.storage import trust
 from sweeps.storage.folder import Folder, refuse_keys
 from sweeps.storage.manifest import Manifest
 from sweeps.storage.mirror import Mirror
@@ -65,11 +69,14 @@ def read_trial(folder: Path, trial: str) -> StoredTrial:
 
 
 def _continuing(plan: Plan, manifest: Manifest) -> Plan:
-    """The plan at the revision of a built-in that the folder holds, if that takes this spec."""
+    """The plan as it goes on with a folder: at its revision of a built-in, and with its digests."""
+    if manifest.experiment != plan.program.name:
+        return plan
+    attachments, known = plan.parameters.attachments, manifest.code.get("objects", {})
     earlier = plan.program.at_revision(manifest.revision)
-    if earlier is not plan.program and manifest.experiment == earlier.name:
-        origin = replace(plan.origin, read=plan.parameters.attachments.read)
-        with suppress(SpecError):
+    if earlier is not plan.program or (known and not attachments.marks.items() <= known.items()):
+        origin = replace(plan.origin, read=attachments.read, marks=known)
+        with suppress(SpecError):  # an earlier revision may lack what the spec asks for
             return make_plan(plan.spec, origin, read_trial, earlier)
     return plan
 
@@ -79,8 +86,10 @@ def forecast(plan: Plan, path: Path, retry: bool) -> str:
     manifest = folder.manifest_or_empty
     plan = _continuing(plan, manifest)
     lines = [tally(plan, take_survey(plan, folder, manifest, retry), path)]
-    if changed := differences(plan, Watch(plan, manifest), manifest):
-        lines.append(f"Changed since the stored trials ran: {'; '.join(changed)}.")
+    watch = Watch(plan, manifest, path)
+    if changed := compare(plan, watch, manifest).found:
+        lines.append(f"Changed since the stored trials ran: {listed(changed)}.")
+    lines += watch.notes
     return "\n".join(lines)
 
 
@@ -89,21 +98,26 @@ def carry_out(
 ) -> None:
     """`accepted` is called once nothing more can be refused."""
     choices.check()
+    if plan.program.command and not choices.address:
+        search_path = (os.environ | expanded(plan.spec.variables, os.environ)).get("PATH", "")
+        plan.program.command.refuse_missing_program(plan.origin.workdir, search_path)
     progress = Progress()
     with Store.open(path, progress.say) as store:
         mirror = Mirror(choices.mirror, store, progress.say) if choices.mirror else None
         plan = plan if choices.fresh else _continuing(plan, store.manifest)
-        watch = Watch(plan, store.manifest)
-        changed = differences(plan, watch, store.manifest)
-        if _must_start_over(plan, store, changed, choices):
+        watch = Watch(plan, store.manifest, path)
+        changes = compare(plan, watch, store.manifest)
+        if _must_start_over(store, changes, choices):
             if store.listed:
                 progress.say(f"The old results are now in {(archive := store.archive())}")
                 if mirror:
                     mirror.keep_archive(archive)
-            watch = Watch(plan, Manifest())
-        for note in watch.notes:
+            watch = Watch(plan, Manifest(), path)
+            changes = compare(plan, watch, Manifest())
+        for note in plan.program.assignments.notes:
             progress.say(note)
-        _declare(plan, store, watch, bool(changed))
+        plan = replace(plan, revision=changes.revision)
+        _declare(plan, store, watch, changes)
         trust.grant(path, store.manifest)
         survey = take_survey(plan, store.folder(), store.manifest, choices.retry)
         progress.say(tally(plan, survey, path))
@@ -141,44 +155,35 @@ def exit_code(finished: Run) -> int:
     return int(finished.trials["status"].isin(FAILURES).any())
 
 
-def _must_start_over(plan: Plan, store: Store, changed: list[str], choices: Choices) -> bool:
-    if choices.fresh or not changed:
+def _must_start_over(store: Store, changes: Changes, choices: Choices) -> bool:
+    if choices.fresh or not changes.found:
         return choices.fresh
-    # A trial's id leaves out defaults, so under new ones the old ids would name other settings.
-    comparable = store.manifest.experiment == plan.program.name and not changed_defaults(
-        plan, store.manifest
-    )
-    if choices.keep and comparable:
+    if choices.keep and changes.comparable:
         return False
     worked = ~pc.field("status").isin(FAILURES)
     if "trials" not in store.manifest.tables or not store.folder().table(
         "trials", ["trial"], worked
     ):
         return True  # nothing but failures: fixing the code and running again just works
-    keep = "--keep to accept the old trials beside new ones, " if comparable else ""
+    keep = "--keep to accept the old trials beside new ones, " if changes.comparable else ""
     raise SpecError(
-        f"changed since the trials in {store.path} ran: {'; '.join(changed)}.\n"
+        f"changed since the trials in {store.path} ran: {listed(changes.found)}.\n"
         f"Add {keep}--fresh to archive them and start again, or choose another --out."
     )
 
 
-def _declare(plan: Plan, store: Store, watch: Watch, changed: bool) -> None:
+def _declare(plan: Plan, store: Store, watch: Watch, changes: Changes) -> None:
     """Make this spec the folder's latest."""
     ids = plan.ids.tobytes()
     with store.commit() as manifest:
         manifest.experiment, manifest.revision = plan.program.name, plan.revision
         manifest.name, manifest.spec = plan.origin.name, plan.record()
         manifest.spec_folder = str(plan.origin.home)
+        manifest.code |= changes.record
         watch.save(manifest)
-        names, defaults = plan.parameters.names, plan.parameters.default_cells
-        new = {name: defaults.get(name) for name in names if name not in manifest.parameters}
-        manifest.parameters = list(dict.fromkeys(names + manifest.parameters))
-        if new:
-            store.transform(
-                "trials", lambda t: columns.with_parameters(t, new, manifest.parameters)
-            )
+        add_columns(plan.parameters, store)
         manifest.plan, manifest.studies, manifest.winners = f"{digest(ids)}.ids", [], []
-        if changed:
+        if changes.found:
             manifest.staged, manifest.checkpoints = {}, {}  # one trial never mixes two revisions
         store.add_input(manifest.plan, ids)
         for name, content in plan.parameters.attachments.kept.items():
@@ -188,3 +193,5 @@ def _declare(plan: Plan, store: Store, watch: Watch, changed: bool) -> None:
         manifest.defaults = manifest.defaults | plan.parameters.default_identities
         if isinstance(plan.program.reference, bytes):
             store.add_input(manifest.spec["pickle"], plan.program.reference)
+        if assigned := plan.program.assignments.content:
+            store.add_input(manifest.spec["assigned"], assigned)

@@ -9,6 +9,7 @@ import numpy as np
 
 from sweeps.code.fingerprint import Fingerprint, pickled
 from sweeps.code.program import Program, find, name_of
+from sweeps.code.released import ReleasedFingerprint, ReleasedSources
 from sweeps.code.sources import Sources
 from sweeps.errors import SpecError, brief
 from sweeps.planning.spec import Origin
@@ -30,6 +31,7 @@ class Attachments:
         self.originals: dict[str, Any] = {}  # by digest
         self.sent: dict[str, Any] = {}  # by digest: what workers receive
         self.kept: dict[str, bytes] = {}  # by file name: what the results keep, for replay
+        self.marks = dict(origin.marks)  # see `_mark`
 
     def data(self, name: str, value: Any, key: str) -> tuple[str, str]:
         if not isinstance(value, str | Path):
@@ -66,8 +68,10 @@ class Attachments:
     def object(self, value: Any, key: str, as_data: str | None = None) -> tuple[str, str]:
         fingerprint = Fingerprint(used := Sources(self.program.sources.search_path))
         try:
-            parts = [fingerprint.of(value), *sorted(map(digest, used.files.values()))]
+            parts = [fingerprint.of(value), *sorted(used.marks().values())]
             mark = digest(f"{parts} {bool(as_data)}")
+            if fingerprint.met_code:
+                mark = self._mark(value, mark, bool(as_data))
             original = Data(mark, as_data, value) if as_data else value
             # Classes must travel as the function's do, or the two would not know each other.
             homes = self.program.homes | (fingerprint.homes - self.program.sources.modules.keys())
@@ -79,6 +83,24 @@ class Attachments:
         self.originals[mark] = original
         self.sent[mark] = original if isinstance(original, Data | np.ndarray) else Pickled(content)
         return mark, name_of(value)
+
+    def keep(self, text: str, content: bytes) -> str:
+        """Keep a pickled value that its column could not bring back. Returns its digest."""
+        self.kept[f"{digest(text)}.pickle"] = content
+        return digest(text)
+
+    def _mark(self, value: Any, lasting: str, as_data: bool) -> str:
+        """The digest in the ids of an object that holds code.
+
+        It is format 1's, which a new docstring changes and a private member does not. So a folder
+        remembers each by a `lasting` digest, which has neither fault.
+        """
+        if lasting not in self.marks:
+            used = ReleasedSources(self.program.sources.search_path)
+            parts = [ReleasedFingerprint(used).of(value), *used.digests()]
+            released = digest(f"{parts} {as_data}")
+            self.marks[lasting] = lasting if released in self.marks.values() else released
+        return self.marks[lasting]
 
     def stored_trial(self, value: Any, key: str) -> tuple[str, str]:
         if not isinstance(value, Mapping) or set(value) != {"results", "trial"}:

@@ -2,8 +2,7 @@
 
 import itertools
 import math
-import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 
 from sweeps import trial
 from sweeps.code.program import Program, name_of
-from sweeps.errors import SpecError
+from sweeps.planning.inputs import Inputs
 from sweeps.planning.parameters import Parameters, Setting, text_of
 from sweeps.planning.spec import Origin, Spec
 from sweeps.protocol import Options
@@ -50,6 +49,7 @@ class Plan:
     distinct: NDArray[np.int64]  # those settings' places in the grid
     shards: NDArray[np.int64]  # and their numbers of shards
     space: "Space | None"
+    inputs: Inputs
 
     @property
     def options(self) -> Options:
@@ -88,30 +88,9 @@ class Plan:
             id_, setting = self.ids.item(repeat, at).decode(), self.setting(self.distinct.item(at))
             yield Task(id_, setting, "grid", repeat, 0, self.shards.item(at))
 
-    def named_files(self) -> dict[str, Path]:
-        """Paths that trials may read unannounced: `include`, and text in the values and the code.
-
-        By name relative to the spec where possible, so that a project folder can be moved.
-        """
-        root, sources = self.origin.workdir, self.program.sources
-        folders = {root, *(Path(file).parent for file in sources.files)}
-        paths = [root / text for text in _names(self.parameters.texts)]
-        paths += [
-            folder / text for text in _names(sources.texts) if "." in text for folder in folders
-        ]
-        for pattern in self.spec.include:
-            place = root / pattern
-            matches = list(Path(place.anchor).glob(str(place.relative_to(place.anchor))))
-            if not matches:
-                raise SpecError(f"include = {pattern!r}: nothing in {root} matches")
-            paths += [file for match in matches for file in (match, *match.rglob("*"))]
-        return {
-            os.path.relpath(path, root)
-            if any(map(path.is_relative_to, folders))
-            else str(path): path
-            for path in paths
-            if str(path) not in sources.files and "__pycache__" not in path.parts
-        }
+    def named_files(self) -> list[Path]:
+        """What trials need beside them on another machine, apart from the program's sources."""
+        return self.inputs.to_ship(self.origin.workdir)
 
     def record(self) -> dict[str, Any]:
         """The spec as the results keep it. `runtime_env` is left out, as it may hold keys."""
@@ -120,6 +99,8 @@ class Plan:
         name = self.spec.experiment if isinstance(self.spec.experiment, str) else self.program.name
         views = self.options.views if self.spec.views is None else self.spec.views
         extra = {"pickle": f"{digest(self.program.reference)}.pickle"} if live else {}
+        if assigned := self.program.assignments.content:
+            extra["assigned"] = f"{digest(assigned)}.assigned"
         return {"experiment": name, **_printable(spec), "views": list(views), **extra}
 
 
@@ -130,11 +111,6 @@ def setting_at(axes: list[list[Setting]], index: int) -> Setting:
         index, at = divmod(index, len(axis))
         points.append(axis[at])
     return {name: value for point in reversed(points) for name, value in point.items()}
-
-
-def _names(texts: Iterable[str]) -> list[str]:
-    """The texts that could be a file's name."""
-    return [t for t in texts if 0 < len(t) < 1000 and t.isprintable()]
 
 
 def _printable(value: Any) -> Any:

@@ -2,11 +2,15 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
+from sweeps.code.bytecode import instructions
 from sweeps.code.command import Command
 from sweeps.code.program import Program, bare, options_of
 from sweeps.protocol import Options
+
+MAX_DECORATORS = 8
 
 
 class Signature(NamedTuple):
@@ -25,13 +29,15 @@ def signature_of(program: Program) -> Signature:
 
 def _of_command(command: Command) -> Signature:
     own = [name for name in command.placeholders if name != "seed"]
-    return Signature(dict.fromkeys(own), {}, ("seed",), False, Options())
+    return Signature(dict.fromkeys(own), {}, ("seed",), False, Options(check=command.check))
 
 
 def _of_function(function: Callable[..., Any]) -> Signature:
     every = inspect.signature(function).parameters.values()
     named = {p.name: p for p in every if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
     options = options_of(function)
+    if "seed" not in named and any(p.kind is p.VAR_KEYWORD for p in every):
+        named |= _hidden_parameters(function)
     offered = {"seed": True, "keep": options != Options(), "shard": options.shards}
     required = [name for name, p in named.items() if p.default is p.empty and not offered.get(name)]
     offered["trial"] = required == ["trial"]
@@ -44,6 +50,30 @@ def _of_function(function: Callable[..., Any]) -> Signature:
         open=any(p.kind is p.VAR_KEYWORD for p in every),
         options=options,
     )
+
+
+def _hidden_parameters(wrapper: Any, depth: int = 0) -> dict[str, inspect.Parameter]:
+    """The `seed` of a function whose decorator passes on `**kwargs` and hides its signature."""
+    wrapper = inspect.unwrap(wrapper)
+    is_function = inspect.isfunction(wrapper)
+    code = getattr(wrapper if is_function else type(wrapper).__call__, "__code__", None)
+    if not code or depth > MAX_DECORATORS or "seed" in code.co_consts:
+        return {}
+    if not any(step.opname == "CALL_FUNCTION_EX" for step in instructions(code)):
+        return {}
+    held = (
+        inspect.getclosurevars(wrapper).nonlocals
+        if is_function
+        else getattr(wrapper, "__dict__", {})
+    )
+    for inner in filter(callable, held.values()):
+        with suppress(TypeError, ValueError):  # it has no signature
+            parameters = inspect.signature(inner).parameters
+            if "seed" in parameters:
+                return {"seed": parameters["seed"]}
+            if found := _hidden_parameters(inner, depth + 1):
+                return found
+    return {}
 
 
 def _hint(function: Callable[..., Any], annotation: Any) -> Any:

@@ -1,25 +1,32 @@
 """What a spec may say, and reading one from a name, a file or a dict."""
 
+import os
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     ByteSize,
     Field,
     ValidationError,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.constructor import SafeConstructor
 
+from sweeps.code.command import argument_text
+from sweeps.code.importing import expanded
 from sweeps.code.program import name_of
 from sweeps.errors import SpecError, brief, refusal, suggestion
+from sweeps.planning.overrides import with_value
 from sweeps.planning.search import Search
 from sweeps.planning.section import Amount, Count, Names, Seconds, Section, not_boolean
 
@@ -27,19 +34,45 @@ PACKAGED = Path(__file__).resolve().parents[1] / "specs"
 MAX_BYTES = 2**21
 MAX_VALUES = 2_000_000
 MAX_DEPTH = 32
+SMALLEST_SHARE = 0.0001  # of a resource, in Ray
 
-Word = Annotated[str, Field(coerce_numbers_to_str=True)]
+
+def _command(given: Any) -> str | list[str]:
+    if not isinstance(given, str | list | tuple):
+        raise ValueError("write a command line, or a list of its words")
+    return given if isinstance(given, str) else list(map(_word, given))
+
+
+def _word(given: Any) -> str:
+    if isinstance(given, Mapping) and list(given.values()) == [None]:
+        return f"{{{next(iter(given))}}}"  # which YAML took for a mapping
+    if not isinstance(given, str | Path | int | float):
+        raise ValueError(f"{brief(given)} is not a word; put it in quotes")
+    return argument_text(given)
 
 
 class Resources(Section):
+    """What each worker gets."""
+
     cpus: Amount = 1
-    gpus: Annotated[float, Field(ge=0)] = 0
+    gpus: Annotated[float, BeforeValidator(not_boolean), Field(ge=0, le=1e9)] = 0
     memory: ByteSize | None = None
+
+    @field_validator("cpus", "gpus")
+    @classmethod
+    def _can_be_placed(cls, amount: float, info: ValidationInfo) -> float:
+        if info.field_name == "gpus" and amount > 1 and amount % 1:
+            raise ValueError("give a whole number, or a share of one GPU such as 0.5")
+        if 0 < amount < SMALLEST_SHARE:
+            raise ValueError(f"the smallest share is {SMALLEST_SHARE}")
+        return amount
 
 
 class Spec(Section):
+    """A sweep as its user wrote it. docs/spec.md explains each key."""
+
     experiment: Any = None
-    command: str | list[Word] | None = None
+    command: Annotated[Any, AfterValidator(_command)] = None
     metrics: dict[str, str] = {}
     seed: Annotated[int, BeforeValidator(not_boolean), Field(ge=0)] = 0
     repeats: Count = 1
@@ -52,12 +85,21 @@ class Spec(Section):
     keep: Names = []
     views: Names | None = None
     include: Names = []
+    outputs: Names = []
     runtime_env: dict[str, Any] = {}
 
     @property
     def variables(self) -> dict[str, str]:
         """The trials' `env_vars`."""
         return {str(k): str(v) for k, v in self.runtime_env.get("env_vars", {}).items()}
+
+    @property
+    def python_path(self) -> list[str]:
+        """The folders that `runtime_env` lets trials import from."""
+        given = expanded(self.variables, os.environ).get("PYTHONPATH", "").split(os.pathsep)
+        modules = [each for each in self.runtime_env.get("py_modules", ()) if isinstance(each, str)]
+        local = [each for each in modules if "://" not in each and not each.endswith(".whl")]
+        return [*filter(None, given), *(str(Path(each).expanduser().parent) for each in local)]
 
     @model_validator(mode="after")
     def _runs_one_thing(self) -> Self:
@@ -74,8 +116,18 @@ class Spec(Section):
     def _leaves_files_to_us(cls, given: dict[str, Any]) -> dict[str, Any]:
         if "working_dir" in given:
             raise ValueError("working_dir is made for you; list extra files under `include`")
-        if not isinstance(given.get("env_vars", {}), dict):
+        given = {key: value for key, value in given.items() if value is not None}
+        if typos := get_close_matches("env_vars", given.keys() - {"env_vars"}, cutoff=0.5):
+            raise ValueError(f"unknown key {typos[0]!r}; did you mean 'env_vars'?")
+        if not isinstance(given.get("py_modules", []), list):
+            raise ValueError("py_modules must be a list")
+        if not isinstance(variables := given.get("env_vars", {}), dict):
             raise ValueError("env_vars must map names to values")
+        for name, value in variables.items():
+            if not str(name) or "=" in str(name) or "\0" in f"{name}{value}":
+                raise ValueError("env_vars holds a name or a value that no variable can have")
+            if isinstance(value, Mapping | list | None):
+                raise ValueError(f"env_vars.{name} must be text or a number")
         return given
 
 
@@ -89,6 +141,8 @@ class Origin:
     commit: str | None = None  # of the git repository that the spec is in
     sent_from: Path | None = None  # for a submitted spec, its folder on the submitting machine
     read: Mapping[str, Any] = field(default_factory=dict)  # and the data that was read there
+    file: Path | None = None  # the spec's own
+    marks: Mapping[str, str] = field(default_factory=dict)  # of objects, as a folder has them
 
     @property
     def home(self) -> Path:
@@ -99,9 +153,9 @@ class Origin:
         """Where trials run."""
         return Path.cwd() if self.folder == PACKAGED else self.folder
 
-    def base(self, text: str) -> Path:
+    def base(self, given: Any) -> Path:
         """The folder that a relative path starts from."""
-        return Path.cwd() if text in self.overrides else self.folder
+        return Path.cwd() if isinstance(given, str) and given in self.overrides else self.folder
 
     def path(self, text: str) -> Path:
         return self.base(text) / Path(text).expanduser()
@@ -111,24 +165,46 @@ def read(source: Any, overrides: Mapping[str, Any] | None = None) -> tuple[Spec,
     if isinstance(source, Mapping):
         given = source.get("experiment")
         name = name_of(given) if callable(given) else str(given or "command").rpartition(":")[2]
-        raw, folder = source, Path.cwd()
+        raw, folder, path = source, Path.cwd(), None
     else:
         path = locate(source)
         raw, name, folder = parse(path.read_bytes(), str(source)), path.stem, path.parent
         if not isinstance(raw, dict):
             raise SpecError(f"{source} must hold keys such as `experiment:`, not {brief(raw)}")
     for key, value in (overrides or {}).items():
-        raw = _with(raw, key.split("."), value, key)
+        raw = with_value(raw, key, value)
     for _ in leaves(raw):  # enforces the limits
         pass
+    _refuse_unknown_keys(raw)
     try:
         spec = Spec.model_validate(raw)
     except ValidationError as error:
-        keys = [*Spec.model_fields, *Search.model_fields, *Resources.model_fields]
-        raise refusal(error, "", keys) from None
+        raise refusal(error, "") from None
     typed = frozenset(str(v) for v in leaves(overrides or {}) if isinstance(v, str | Path))
-    origin = Origin(name, folder, typed)
+    origin = Origin(name, folder, typed, file=path)
     return spec, replace(origin, commit=_commit(origin.workdir))
+
+
+def _refuse_unknown_keys(raw: Mapping[str, Any]) -> None:
+    levels = {
+        "": Spec.model_fields,
+        "search": Search.model_fields,
+        "resources": Resources.model_fields,
+    }
+    homes = {key: level for level, keys in levels.items() for key in keys} | {
+        "env_vars": "runtime_env"
+    }
+    for level, keys in levels.items():
+        given = raw.get(level) if level else raw
+        for key in given if isinstance(given, Mapping) else ():
+            if key in keys:
+                continue
+            value = "" if isinstance(given[key], Mapping) else f" = {brief(given[key])}"  # secrets
+            advice = suggestion(key, keys)
+            if key in homes:
+                home = f"under {homes[key]}" if homes[key] else "at the top of the spec"
+                advice = f"it belongs {home}. Here, choose from: {', '.join(keys)}"
+            raise SpecError(f"{f'{level}.' if level else ''}{key}{value}: unknown key; {advice}")
 
 
 def _commit(folder: Path) -> str | None:
@@ -200,17 +276,3 @@ def leaves(value: Any) -> Iterator[Any]:
             raise SpecError(f"the spec holds more than {MAX_VALUES:,} values; use a range")
         items = value.values() if isinstance(value, Mapping) else value
         stack.extend((item, depth + 1) for item in items)
-
-
-def _with(holder: Any, keys: list[str], value: Any, dotted: str) -> Any:
-    """A copy of `holder` with one value replaced."""
-    if not keys:
-        return value
-    key, *rest = keys
-    if isinstance(holder, list) and key.isdecimal() and int(key) < len(holder):
-        at = int(key)
-        return [*holder[:at], _with(holder[at], rest, value, dotted), *holder[at + 1 :]]
-    if not isinstance(holder, Mapping | None):
-        raise SpecError(f"--set {dotted}: {brief(holder)} has no entry {key!r}")
-    holder = holder or {}
-    return {**holder, key: _with(holder.get(key), rest, value, dotted)}

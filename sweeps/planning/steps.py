@@ -1,8 +1,8 @@
 """From a spec to its plan, step by step. Everything that can be refused is refused here."""
 
 import math
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from sweeps.code.program import Program
 from sweeps.errors import SpecError, suggestion
 from sweeps.planning import grid
 from sweeps.planning.attachments import Attachments, ReadTrial
+from sweeps.planning.inputs import inputs_of
 from sweeps.planning.parameters import Parameters, Setting, text_of
 from sweeps.planning.plan import GridTrials, Plan, setting_at
 from sweeps.planning.signature import signature_of
@@ -31,11 +32,12 @@ def make_plan(
     axes = grid.read_axes(spec.grid)
     _refuse_absurd(spec, math.prod(axis.size for axis in axes))
 
-    program = program or _find_program(spec, origin)
+    program = (program or _find_program(spec, origin)).prepared(origin.workdir, spec.variables)
     attachments = Attachments(program, origin, read_trial)
     parameters = Parameters(program, signature_of(program), attachments, spec.params)
     space = _read_space(spec, parameters)
     _refuse_twice_set(spec, axes, space)
+    parameters.follow([*spec.params, *sorted(name for axis in axes for name in axis.names)])
     points = _accept_points(spec, axes, parameters)
     _refuse_missing(space, points, parameters)
     _refuse_unknown_outputs(spec, parameters.options.keeps)
@@ -43,24 +45,44 @@ def make_plan(
     if space:
         space.rehearse(grid.cross(points))
     trials = GridTrials.none() if spec.search else _enumerate(spec, points, parameters)
+    inputs = inputs_of(program, parameters.texts, spec.include, origin.workdir)
     revision = program.revision(parameters.options)
-    return Plan(spec, origin, program, revision, parameters, points, *trials, space)
+    return Plan(spec, origin, program, revision, parameters, points, *trials, space, inputs)
 
 
 def _find_program(spec: Spec, origin: Origin) -> Program:
     if spec.command is not None:
-        return programs.of_command(Command.parse(spec.command, spec.metrics), origin.workdir)
-    named = isinstance(spec.experiment, str)
-    return programs.find(spec.experiment, origin.base(spec.experiment) if named else origin.folder)
+        command = Command.parse(spec.command, spec.metrics)
+        command.refuse_missing_script(origin.workdir)
+        return programs.of_command(command, origin.workdir, spec.python_path)
+    return programs.find(spec.experiment, origin.base(spec.experiment), more=spec.python_path)
 
 
 def _accept_points(
     spec: Spec, axes: list[grid.Axis], parameters: Parameters
 ) -> list[list[Setting]]:
     """The checked points of each axis. The first axis has one point, which holds `params`."""
-    accept = parameters.accept
-    fixed = {k: accept(k, grid.literal(v), f"params.{k}") for k, v in spec.params.items()}
+    accept, params = parameters.accept, spec.params
+    if parameters.program.command:
+        params = dict(_flattened(params, parameters.names))
+    fixed = {k: accept(k, grid.literal(v), f"params.{k}") for k, v in params.items()}
     return [[fixed], *(list(axis.points(accept)) for axis in axes)]
+
+
+def _flattened(
+    params: Mapping[str, Any], names: list[str], prefix: str = ""
+) -> Iterator[tuple[str, Any]]:
+    """For a command, `net: {hidden: 8}` fills the placeholder `{net.hidden}`."""
+    for key, value in params.items():
+        name = f"{prefix}{key}"
+        if (
+            isinstance(value, Mapping)
+            and name not in names
+            and any(n.startswith(f"{name}.") for n in names)
+        ):
+            yield from _flattened(value, names, f"{name}.")
+        else:
+            yield name, value
 
 
 def _read_space(spec: Spec, parameters: Parameters) -> "Space | None":
@@ -121,11 +143,16 @@ def _refuse_missing(
     for name in parameters.required:
         if name in trial.RESERVED:
             raise SpecError(f"{function}'s parameter {name!r} is a reserved name")
-        if name not in searched and not any(all(name in p for p in axis) for axis in points):
-            raise SpecError(
-                f"{function} needs {name!r}, which has no default: "
-                "set it under params, or in every case of the grid"
+        names = {name, *parameters.fields.get(name, ())}
+        if names.isdisjoint(searched) and not any(
+            all(names & p.keys() for p in axis) for axis in points
+        ):
+            needs = (
+                f"the placeholder {{{name}}} needs a value"
+                if parameters.program.command
+                else f"{function} needs {name!r}, which has no default"
             )
+            raise SpecError(f"{needs}: set it under params, or in every case of the grid")
 
 
 def _refuse_unknown_outputs(spec: Spec, known: tuple[str, ...]) -> None:

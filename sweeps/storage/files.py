@@ -115,7 +115,7 @@ def inputs(folder: Folder) -> dict[str, bool]:
 
 def may_be_mirrored(name: str, content: bytes, manifest: Manifest) -> bool:
     """Pickled code holds the globals that it uses, and those may be secrets."""
-    if name == manifest.spec.get("pickle"):
+    if name in (manifest.spec.get("pickle"), manifest.spec.get("assigned")):
         return False
     return not name.endswith((".pickle", ".values")) or is_plain(content)
 

@@ -1,7 +1,6 @@
 """Starts and ends a supervisor's child process, with all that it has started in turn."""
 
 import os
-import re
 import signal
 import socket
 import subprocess
@@ -12,6 +11,7 @@ from multiprocessing.reduction import send_handle
 from pathlib import Path
 from typing import Any
 
+from sweeps.code.importing import expanded
 from sweeps.worker.job import Job
 
 THREADED = ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMBA", "NUMEXPR", "RAYON")
@@ -32,10 +32,7 @@ def environment(job: Job) -> dict[str, str]:
     python_folder = str(Path(sys.executable).parent)
     if python_folder not in os.get_exec_path(base):  # so that a command's `python` is ours
         base["PATH"] = os.pathsep.join([python_folder, *os.get_exec_path(base)])
-    given = {
-        name: re.sub(r"\$\{(\w+)\}", lambda found: base.get(found[1], found[0]), value)
-        for name, value in job.variables.items()
-    }
+    given = expanded(job.variables, base)
     assigned = {k: v for k, v in os.environ.items() if job.gpus and k.endswith("_VISIBLE_DEVICES")}
     return base | ours | given | assigned
 

@@ -48,7 +48,7 @@ class Runner:
         sandbox.install(settings.LIBRARIES)
         if "numba" in sys.modules:  # from the launcher
             self.clock.listen_to_numba()
-        sandbox.observer.install()
+        sandbox.observer.install(sandbox.workspace.folders())
         generators.seed(sandbox.seed)  # for draws on import
         self.function: Any = None if job.program.command else job.program.load()
         for module in job.preload:

@@ -5,11 +5,12 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any
 
-from sweeps.code.observing import Observer
+from sweeps.code.observing import COMPILED, Observer, announce_reads
 from sweeps.errors import masker
 from sweeps.worker import generators, links
 from sweeps.worker.imports import ImportHook
@@ -31,7 +32,7 @@ class Sandbox:
         self.workspace = Workspace(self.scratch.work, Path(workdir))
         self.mask = masker({name: os.environ.get(name, "") for name in secrets})
         self.shipped = shipped
-        self.observer = Observer(self._locate)
+        self.observer = Observer(self._locate, partial(self.scratch.send, OBSERVED))
         self.open_files: list[Any] = []  # such as a log that was opened on import
         self.observing = True  # False while the worker itself handles files
         self.seed: int | None = None  # for the libraries that a trial is first to import
@@ -48,7 +49,7 @@ class Sandbox:
 
     def install(self, more_libraries: tuple[str, ...] = ()) -> None:
         """Guard the workspace's links, and seed libraries as they are imported."""
-        libraries = {*generators.LIBRARIES, *more_libraries}
+        libraries = {*generators.LIBRARIES, *COMPILED, *more_libraries}
 
         def surround(spec: ModuleSpec) -> AbstractContextManager[None] | None:
             return self._importing(spec.name) if spec.name in libraries else None
@@ -65,8 +66,9 @@ class Sandbox:
         self.scratch.close()
 
     def report(self) -> None:
-        if observed := self.observer.take():
-            self.scratch.send(OBSERVED, observed)
+        observing, self.observing = self.observing, True
+        self.observer.report()
+        self.observing = observing
 
     def driver_path(self, path: str) -> str:
         if self.shipped and Path(path).is_relative_to(self.shipped[0]):
@@ -82,6 +84,8 @@ class Sandbox:
     @contextmanager
     def _importing(self, name: str) -> Iterator[None]:
         yield
+        if name in COMPILED:
+            announce_reads(name)
         if name == "torch":
             links.announce_torch_saves(sys.modules[name])
         if self.seed is not None:
