@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from sweeps.errors import suggestion
 from sweeps.experiments import reading
@@ -20,6 +22,7 @@ from sweeps.experiments.reading import Column, Dialect, Table
 from sweeps.experiments.training.stacking import Integers
 from sweeps.protocol import Data
 
+SAMPLE = 1000  # the cells that tell what a column holds
 NUMBERS = r"(?:[-+\d.,;e\s?]|nan?|inf)+"  # a series written in one cell, gaps and all
 FEW_CLASSES = 10
 
@@ -150,21 +153,34 @@ def _from_cells(table: Table, body: Table) -> Examples:
     cells = body.cells.iloc[:, 0]
     if pd.api.types.infer_dtype(cells) != "string":
         return lists.from_lists(table, cells.tolist())
-    if cells.astype("str").str.match(lists.START).mean() > 0.5:
+    sample = cells.iloc[:SAMPLE].astype("str")
+    if sample.str.match(lists.START).mean() > 0.5:
         body.refuse(cells, cells.isna() | (cells == ""), "the value is missing; fill it in")
         return lists.from_printed(table, cells)
     text = body.texts(0)
-    if (text.str.fullmatch(NUMBERS, case=False) & text.str.contains(r"\d[.,;\s]")).mean() > 0.5:
+    if (sample.str.fullmatch(NUMBERS, case=False) & sample.str.contains(r"\d[.,;\s]")).mean() > 0.5:
         marks = (r"[^,;\s]\s", r"\s+"), (";", ";"), ("", ",")
         mark = next(mark for sign, mark in marks if text.str.contains(sign).any())
         parts = text.str.split(mark, regex=True)
         values = body._replace(cells=parts.explode().to_frame()).numbers(0, gaps=True)
         return of_frames(table, values[:, None], parts.str.len().to_numpy(np.intp))
-    points = np.frombuffer("".join(text.tolist()).encode("utf-32-le"), np.uint32)
-    present = np.bincount(points) > 0
-    codes = (np.cumsum(present, dtype=np.int32) - 1)[points]
-    alphabet = tuple(map(chr, np.flatnonzero(present)))
-    return Examples(table, codes, text.str.len().to_numpy(np.intp), alphabet)
+    return _from_strings(table, text)
+
+
+def _from_strings(table: Table, text: pd.Series) -> Examples:
+    """Each character is a symbol."""
+    strings = pa.chunked_array(text).combine_chunks()
+    whole = pa.LargeListArray.from_arrays([0, len(strings)], strings.cast(pa.large_binary()))
+    content = pc.binary_join(whole, pa.scalar(b"", pa.large_binary()))[0].as_py()
+    if not content.isascii():
+        points = np.frombuffer(content.decode().encode("utf-32-le"), np.uint32)
+        present, codes = np.unique(points, return_inverse=True)
+        return Examples(table, codes, text.str.len().to_numpy(np.intp), tuple(map(chr, present)))
+    common = content[:SAMPLE]  # once these are deleted, few are left to look at
+    alphabet = bytes(sorted({*common, *content.translate(None, common)}))
+    coded = content.translate(bytes.maketrans(alphabet, bytes(range(len(alphabet)))))
+    lengths = pc.binary_length(strings).to_numpy()
+    return Examples(table, np.frombuffer(coded, np.uint8), lengths, tuple(alphabet.decode()))
 
 
 def _from_steps(table: Table, body: Table, groups: list[Integers], labelled: bool) -> Examples:
@@ -182,6 +198,8 @@ def _from_steps(table: Table, body: Table, groups: list[Integers], labelled: boo
 def _from_wide(table: Table, body: Table) -> Examples:
     """A column for each step. A shorter sequence ends in blanks, or in NaN as the UCR sets do."""
     cells = body.cells
+    if (clean := body.clean_numbers()) is not None:
+        return of_frames(table, clean.reshape(-1, 1), np.full(len(clean), clean.shape[1]))
     filled = ~(cells.isna() | cells.isin(["", "NaN", "nan"])).to_numpy()
     inside = np.logical_or.accumulate(filled[:, ::-1], axis=1)[:, ::-1]
     lengths = inside.sum(axis=1)
@@ -190,7 +208,7 @@ def _from_wide(table: Table, body: Table) -> Examples:
 
 
 def _from_columns(table: Table, steps: Table, lengths: Integers) -> Examples:
-    first = steps.cells.iloc[:1000, 0].astype("str")
+    first = steps.cells.iloc[:SAMPLE, 0].astype("str")
     words = first.str.match(r"[^\W\d]") & ~first.isin(["NaN", "nan"])
     if steps.cells.shape[1] == 1 and words.mean() > 0.5:
         return of_tokens(table, steps.texts(0), lengths)

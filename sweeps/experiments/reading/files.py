@@ -74,7 +74,7 @@ def decode(data: Data, dialect: Dialect = GUESSED) -> str:
     content = unpacked(data)
     encoding = dialect.encoding or json.detect_encoding(content)  # heeds a byte-order mark
     try:
-        text = content.decode(encoding).removeprefix("\ufeff")
+        text = io.TextIOWrapper(io.BytesIO(content), encoding).read().removeprefix("\ufeff")
     except LookupError:
         raise ValueError(f"encoding = {encoding!r}: there is no such encoding") from None
     except UnicodeDecodeError as error:
@@ -87,8 +87,6 @@ def decode(data: Data, dialect: Dialect = GUESSED) -> str:
         ) from None
     if "\0" in text:
         raise _not_text(data)
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
     return unicodedata.normalize("NFC", text)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import pandas as pd
+import pyarrow as pa
 
 from sweeps.experiments.reading.dialect import Dialect
 from sweeps.experiments.reading.table import MISSING, Column, Table, folded, position_of
@@ -27,15 +28,20 @@ class Grid(NamedTuple):
     doubtful: str = ","  # see `Table`
     width_with_decimal_commas: int = 0  # if the commas that were split at may be decimal marks
     first_cell_quoted: bool = False
+    quotes: bool = True  # see `Table`
 
 
 def trimmed(cells: pd.DataFrame, strip: bool = True) -> pd.DataFrame:
     """Without padding, blank rows, and blank columns on the right."""
     if strip:
         cells = cells.fillna("").apply(lambda column: column.str.strip())
-    maybe_blank = cells[cells[0] == ""]
-    if len(maybe_blank):
-        cells = cells.drop(maybe_blank.index[(maybe_blank == "").all(axis=1)])
+    blank = cells[0] == ""
+    for column in cells.columns[1:]:
+        if not blank.any():
+            break
+        blank &= cells[column] == ""
+    if blank.any():
+        cells = cells[~blank]
     width = cells.shape[1]
     while width > 1 and (cells[width - 1] == "").all():
         width -= 1
@@ -71,7 +77,8 @@ def table_of(
         indexes = tuple(range(next((at for at, name in enumerate(header) if name), 0)))
         body = body.set_axis([name or at for at, name in enumerate(header)], axis=1)
     _refuse_stray_rows(source, body, width)
-    return Table(source, body.iloc[:, :width], True, dialect.decimal, grid.doubtful, indexes)
+    cells = body.iloc[:, :width]
+    return Table(source, cells, True, dialect.decimal, grid.doubtful, indexes, grid.quotes)
 
 
 def counts_rows(column: pd.Series) -> bool:
@@ -209,7 +216,10 @@ def _refuse_stray_rows(source: str, body: pd.DataFrame, width: int) -> None:
 
 
 def _head(cells: pd.DataFrame) -> list[Row]:
-    return cells.head(HEAD).to_numpy().tolist()
+    """The first rows; of a very wide table, fewer."""
+    rows = min(HEAD, max(10, 20 * HEAD // max(cells.shape[1], 1)))
+    columns = [pa.array(column.array).slice(0, rows).to_pylist() for _, column in cells.items()]
+    return list(map(list, zip(*columns, strict=True)))
 
 
 def _width(row: Row) -> int:

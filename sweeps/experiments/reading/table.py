@@ -3,7 +3,6 @@
 Text becomes a number only on request, so a label such as NA or 007 stays as typed.
 """
 
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -31,6 +30,7 @@ class Table(NamedTuple):
     decimal: str | None = None  # the mark that the user gave
     doubtful: str = ","  # otherwise, the marks that may stand between thousands in this file
     indexes: tuple[int, ...] = ()  # the columns that only name the rows
+    quotes: bool = False  # whether the file has any, so that one might be left open
 
     def fault(self, row: Any, column: Any, problem: str) -> ValueError:
         counting = "" if self.from_text else " (counting from 0)"
@@ -50,16 +50,14 @@ class Table(NamedTuple):
         column = self.cells.iloc[:, position]
         text = column.astype("str")
         self.refuse(column, text.isna() | (text == ""), "the value is missing; fill it in")
-        if self.from_text:
+        if self.quotes:
             self.refuse(text, text.str.contains("\n", regex=False), 'a " is not closed in {}')
         return text
 
     def numbers(self, position: int, gaps: bool = False) -> NDArray[np.float64]:
         """One column as finite numbers. With `gaps`, a missing value is NaN and no error."""
         column = self.cells.iloc[:, position]
-        if column.dtype.kind in "biuf":
-            values = column.to_numpy(np.float64, na_value=np.nan)
-        else:
+        if (values := self._clean(column)) is None:
             values = self._parsed(column.astype("str"))
         if not np.isfinite(values).all():
             self.refuse(column, np.isinf(values), "{} is not a finite number")
@@ -67,10 +65,26 @@ class Table(NamedTuple):
                 self.refuse(column, np.isnan(values), "the value is missing; fill it in")
         return values
 
-    def _parsed(self, text: pd.Series) -> NDArray[np.float64]:
+    def clean_numbers(self) -> NDArray[np.float64] | None:
+        """All the columns as [row][column], if every cell is a plain finite number."""
+        columns = []
+        for _, column in self.cells.items():
+            if (values := self._clean(column)) is None:
+                return None
+            columns.append(values)
+        matrix = np.array(columns).T
+        return matrix if np.isfinite(matrix).all() else None
+
+    def _clean(self, column: pd.Series) -> NDArray[np.float64] | None:
+        """The quick way, for numbers and for text that needs no closer look."""
+        if column.dtype.kind in "biuf":
+            return column.to_numpy(np.float64, na_value=np.nan)
         if self.decimal != "," and "." not in self.doubtful:
-            with suppress(pa.ArrowInvalid):  # a clean column needs none of the steps below
-                return _floats(text)
+            with suppress(pa.ArrowInvalid):
+                return _floats(column.astype("str"))
+        return None
+
+    def _parsed(self, text: pd.Series) -> NDArray[np.float64]:
         text = text.str.strip()
         text = text.mask(text.str.lower().isin(MISSING))
         plain = self._with_points(text.str.replace("\N{MINUS SIGN}", "-"))
@@ -107,7 +121,7 @@ def listed(columns: Columns) -> list[Column]:
 
 def folded(name: object) -> str:
     """A name as it is compared: without letter case, padding or a comment's #."""
-    return " ".join(re.sub(r"^#(?=.)", "", str(name)).casefold().split())
+    return " ".join((str(name).removeprefix("#") or str(name)).casefold().split())
 
 
 def position_of(source: str, names: Sequence[Any], column: Column) -> int:

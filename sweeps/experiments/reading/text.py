@@ -51,6 +51,7 @@ def grid(source: str, text: str, dialect: Dialect) -> Grid:
         doubtful=doubtful,
         width_with_decimal_commas=0 if settled else _width_with_decimal_commas(lines),
         first_cell_quoted=lines[-1].startswith('"'),
+        quotes='"' in body,
     )
 
 
@@ -82,9 +83,7 @@ def _names_in_comment(comment: str, separator: str, width: int) -> list[str]:
 
 def _separator(source: str, lines: list[str], decimal: str | None) -> str:
     """The mark that most lines have."""
-    lines = [
-        re.sub(r"[ \t]*([,;|])[ \t]*", r"\1", line) if _padded(line) else line for line in lines
-    ]
+    lines = list(map(_unpadded, lines))
     if decimal == ",":
         lines = [DECIMAL_COMMA.sub(".", line) for line in lines]
     counts = {mark: sum(mark in line for line in lines) for mark in SEPARATORS}
@@ -102,9 +101,12 @@ def _separator(source: str, lines: list[str], decimal: str | None) -> str:
     return tied[0]
 
 
-def _padded(line: str) -> bool:
-    """Whether all of a line's tabs stand beside another separator."""
-    return "\t" not in re.sub(r"[,;|][ \t]*|\t[ \t]*[,;|]", "", line)
+def _unpadded(line: str) -> str:
+    """Without the blanks around its separators, if all its tabs stand beside one."""
+    if " " not in line and "\t" not in line:
+        return line
+    bare = re.sub(r"[ \t]*([,;|])[ \t]*", r"\1", line)
+    return line if "\t" in bare else bare
 
 
 def _spaced(lines: list[str]) -> bool:
