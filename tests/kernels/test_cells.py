@@ -1,6 +1,10 @@
 """Each combination of cell, layout, type, task and kind of input costs a compilation, so the tests
 share a few, mostly in float64. Sizes cost none."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,13 +12,14 @@ import pytest
 
 import cell_oracle as oracle
 from rnn_kernels import cells, training
+from rnn_kernels.codegen import simd
 from rnn_kernels.training import Sequences
 
 LOSSES = ("squared", "cross_entropy", "regression")
 # Hidden units and sequences that lead to each layout, on any processor. None fills its lanes.
 SHAPES = {
-    "units": [(1, 1), (7, 1), (16, 3), (23, 1), (67, 35), (150, 2)],
-    "sequences": [(1, 31), (5, 63), (9, 95)],
+    "units": [(1, 1), (7, 1), (16, 3), (23, 1), (17, 5), (117, 35), (150, 2)],
+    "sequences": [(1, 31), (5, 63), (9, 95), (21, 30)],
 }
 
 
@@ -73,6 +78,7 @@ def problem(seed, name, hidden, count, symbols=False, dtype=np.float64):
     [
         ("lstm", "sequences", False, np.float32),
         ("gru", "units", False, np.float64),
+        ("gru", "sequences", True, np.float32),
         ("elman", "units", True, np.float32),
         ("awkward", "units", False, np.float64),
         ("awkward", "sequences", False, np.float64),
@@ -107,7 +113,32 @@ def test_gradients_of_ragged_batches(name, layout, symbols, dtype):
             )
 
 
-@pytest.mark.parametrize(("name", "hidden", "symbols"), [("lstm", 5, False), ("gru", 19, True)])
+@pytest.mark.skipif(simd.VECTOR_BYTES < 64, reason="the other tests run on narrow vectors here")
+def test_gradients_when_compiled_for_avx2():
+    code = (
+        "from test_cells import *; assert simd.VECTOR_BYTES == 32\n"
+        "for layout in SHAPES: test_gradients_of_ragged_batches('lstm', layout, False, np.float32)"
+    )
+    folders = f"{Path(__file__).parent}{os.pathsep}{Path(oracle.__file__).parent}"
+    avx2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma", "PYTHONPATH": folders}
+    subprocess.run([sys.executable, "-c", code], env=os.environ | avx2, check=True)
+
+
+@pytest.mark.extras
+@pytest.mark.parametrize(("name", "module"), [("elman", "RNN"), ("gru", "GRU"), ("lstm", "LSTM")])
+def test_the_oracle_and_the_weights_names_are_pytorchs(name, module):
+    torch = pytest.importorskip("torch")
+    weights, _, frames, _ = problem(0, name, 6, 1)
+    layer = getattr(torch.nn, module)(frames[0].shape[1], 6)
+    layer.readout = torch.nn.Linear(6, len(weights["readout.bias"]))
+    layer.double().load_state_dict({key: torch.tensor(array) for key, array in weights.items()})
+    wanted = layer.readout(layer(torch.tensor(frames[0]))[0][-1]).detach()
+    np.testing.assert_allclose(
+        oracle.activations(CELLS[name][1], weights, frames[0], "last"), wanted
+    )
+
+
+@pytest.mark.parametrize(("name", "hidden", "symbols"), [("lstm", 5, False), ("gru", 119, True)])
 def test_predictions(name, hidden, symbols):
     cell, step = CELLS[name]
     weights, data, frames, _ = problem(0, name, hidden, 41, symbols, np.float32)
@@ -115,3 +146,7 @@ def test_predictions(name, hidden, symbols):
         found = training.predict(cells.Network(cell, readout), weights, data, loss)
         rows = [oracle.activations(step, weights, sequence, readout) for sequence in frames]
         np.testing.assert_allclose(found, [oracle.outputs(a, loss) for a in rows], atol=1e-5)
+    alone = Sequences.pack([frames[7].argmax(axis=1) if symbols else frames[7]])
+    assert training.predict(cells.Network(cell), weights, alone, loss).tolist() == [
+        found[7].tolist()
+    ]

@@ -1,5 +1,6 @@
 """The cache, in new processes, on a copy of the package that the tests may edit."""
 
+import ast
 import os
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import rnn_kernels
+from rnn_kernels.codegen import jit
 
 HEADER = "from rnn_kernels.codegen.jit import jit\n"
 CALLEE = HEADER + "@jit(inline=True)\ndef number(): return {}"
@@ -74,3 +76,18 @@ def test_code_imported_before_an_edit_is_not_cached_as_the_new_source(package):
     edit = f"open(rnn_kernels.third.__file__, 'w').write({CALLEE.format(5)!r})"
     assert report(start(package, f"import rnn_kernels.third; {edit}"))[1] == 2
     assert report(start(package))[1] == 5
+
+
+def test_a_real_kernels_entry_is_named_after_every_module_that_it_can_reach():
+    def imported(file):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("rnn_kernels"):
+                module = jit.PACKAGE.parent / node.module.replace(".", "/")
+                for path in module, *(module / alias.name for alias in node.names):
+                    yield from filter(Path.is_file, [path.with_suffix(".py"), path / "__init__.py"])
+
+    imports = {file: set(imported(file)) for file in jit.PACKAGE.rglob("*.py")}
+    assert jit.PACKAGE / "codegen/products.py" in imports[jit.PACKAGE / "cells/kernels.py"]
+    for file in imports:
+        sources = set(jit._sources(file)[0])
+        assert {file}.union(*(imports[source] for source in sources)) <= sources, file

@@ -9,6 +9,7 @@ import pytest
 
 import cell_oracle as oracle
 from rnn_kernels import cells, smrnn, training
+from rnn_kernels.smrnn import reference
 from rnn_kernels.training import Sequences, Settings, Trainer
 
 
@@ -100,6 +101,25 @@ def test_the_curve_is_the_mean_squared_error_for_every_loss():
         rows = [oracle.activations(oracle.gru, weights, sequence, "last") for sequence in frames]
         outputs = [oracle.outputs(a, loss) for a in rows]
         assert trainer.mse == pytest.approx(np.mean((outputs - targets) ** 2), 1e-12)
+
+
+def test_the_smrnn_reading_its_mean_state_with_cross_entropy():
+    _, weights, frames, targets = problem("smrnn", count=5)
+
+    def mean_loss(w):
+        losses = []
+        for sequence, target in zip(frames, targets, strict=True):
+            tails = [reference.symbol_level(w, u)[-1] for u in reference.segments(w, sequence, 3)]
+            y = np.mean(reference.segment_level(w, tails)[1:], axis=0)
+            losses.append(oracle.loss_of(w["zy"] @ y, target, "cross_entropy"))
+        return np.mean(losses)
+
+    network, data = smrnn.Network(readout="mean"), Sequences.pack(frames, segment=3)
+    found = training.gradient(network, weights, data, targets, "cross_entropy")
+    for key, array in found.items():
+        direction = np.random.default_rng(0).normal(size=array.shape)
+        wanted = oracle.slope(mean_loss, weights, {key: direction})
+        assert np.sum(array * direction) == pytest.approx(wanted, 1e-9), key
 
 
 def test_a_cell_that_blows_up_has_diverged():

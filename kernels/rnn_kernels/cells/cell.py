@@ -32,9 +32,7 @@ class Cell:
     name: str
     nodes: tuple[Node, ...]
     results: tuple[int, ...]  # the node of each new state; the first is the layer's output
-    keys: tuple[
-        tuple[str, tuple[str, ...]], ...
-    ]  # each stored array, and the weights stacked in it
+    keys: tuple[tuple[str, tuple[str, ...]], ...]  # each stored array, and the weights in it
     forget_gate: tuple[str, ...] = ()  # the biases of a gate that keeps the state as it nears 1
     input_gate: tuple[str, ...] = ()
 

@@ -121,7 +121,8 @@ class Term:
 
     def __rmatmul__(self, _: Any) -> NoReturn:
         raise ValueError(
-            "wrong shape: @ takes one weight on its left and a vector on its right, as in w.U @ h"
+            "wrong shape: @ takes one weight on its left and a vector on its right, as in w.U @ h; "
+            "a factor or a sign goes outside brackets, as in r * (w.U @ h)"
         )
 
     def __array_ufunc__(self, function: Any, method: str, *operands: Any, **options: Any) -> "Term":
@@ -141,13 +142,17 @@ class Term:
         return _unsupported(f".{name}")()
 
     __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = _unsupported("comparison")
+    __mod__ = __rmod__ = _unsupported("%")
+    __floordiv__ = __rfloordiv__ = _unsupported("//")
+    __rpow__ = _unsupported("a term as an exponent")
     __bool__ = _unsupported("`if` on a term")
     __getitem__ = __setitem__ = __iter__ = __len__ = _unsupported("indexing")
-    __float__ = __array__ = _unsupported("a function from elsewhere")
+    __float__ = __array__ = _unsupported("a function from `math` or another library")
 
 
 _FROM_NUMPY = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "absolute": "abs"}
 _FROM_NUMPY |= {name: name for name in ("tanh", "exp", "log", "sqrt", "maximum", "minimum")}
+_FROM_NUMPY["negative"] = "negative"
 
 
 def sigmoid(x: Term) -> Term:
