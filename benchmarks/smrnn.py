@@ -1,7 +1,7 @@
 """SMRNN training on one core, in CPU time per trained symbol, beside JAX and plain Numba.
 
-Ours is timed through `smrnn.train`, checks and copies included. Before they are timed, the peers
-must reach our weights after an update.
+The first table times whole trials of `latching` under `sweeps run`, and the others `smrnn.train`.
+Before they are timed, the peers must reach our weights after an update.
 """
 
 import os
@@ -19,6 +19,7 @@ from common import Row, cpu_seconds, one_core, print_table, process_seconds
 from rnn_kernels import smrnn
 from rnn_kernels.codegen import simd
 from rnn_kernels.codegen.jit import jit
+from trials import trial_seconds
 
 RATE, MOMENTUM = 0.1, 0.4
 
@@ -52,6 +53,9 @@ class Shape(NamedTuple):
         np.testing.assert_allclose(found, wanted, atol=1e-2 * abs(wanted - weights["xx"]).max())
 
 
+TARGETS = {Shape(10, 60): "20x", Shape(10, 120): "15x", Shape(100, 60): "5x", Shape(70, 300): "4x"}
+
+
 def nanoseconds(work: Callable, symbols: int, repeats: int = 3) -> float:
     return cpu_seconds(work, repeats) / symbols * 1e9
 
@@ -64,22 +68,23 @@ def ours(shape: Shape, algorithm: str = "ebptt") -> float:
 
 
 def jax_forms(shape: Shape) -> list[tuple[bool, int]]:
-    """(lookup, unroll). Each costs seconds to compile, so only the headline tries a second."""
-    lookup, unroll = (True, 1) if shape.units > 500 else (shape.inputs > 100, shape.segment)
-    return [(lookup, unroll), (True, unroll)] if shape == Shape(length=120) else [(lookup, unroll)]
+    """(lookup, unroll). Each costs seconds to compile, so only the headlines try a second."""
+    if shape in TARGETS:
+        return [(False, shape.segment), (True, shape.segment)]
+    return [(True, 1) if shape.units > 500 else (shape.inputs > 100, shape.segment)]
 
 
 @cache
 def best_jax(shape: Shape) -> float:
-    """Small networks train 100 at a time, which suits JAX."""
+    """Small networks train 100 at a time, which suits JAX; large ones are faster alone."""
     import jax
 
     from smrnn_peers import jax_epoch
 
-    weights, inputs, targets = shape.problem(3e5 if shape.units < 100 else 1e8)
+    weights, inputs, targets = shape.problem(3e5 if shape.units < 50 else 1e8)
     if shape.units > 500:
         inputs, targets = inputs.repeat(3, 0), targets.repeat(3, 0)
-    networks, times = 100 if shape.units < 100 else 1, []
+    networks, times = 100 if shape.units < 50 else 1, []
     arguments = weights, inputs, targets
     if networks > 1:
         arguments = jax.tree.map(lambda a: np.broadcast_to(a, (networks, *a.shape)), arguments)
@@ -91,7 +96,7 @@ def best_jax(shape: Shape) -> float:
             shape.check(weights, inputs[:1], targets[:1], found)
         epoch = jax.jit(jax.vmap(epoch) if networks > 1 else epoch)
         symbols = networks * len(inputs) * shape.length
-        times.append(nanoseconds(lambda f=epoch: jax.block_until_ready(f(*arguments)), symbols, 2))
+        times.append(nanoseconds(lambda f=epoch: jax.block_until_ready(f(*arguments)), symbols, 3))
     return min(times)
 
 
@@ -147,25 +152,37 @@ def versus(work: str, time: float, peer: float, name: str, target: str) -> Row:
     return Row(work, f"{time:,.1f} ns", f"{peer:,.0f} ns ({name})", f"{peer / time:.1f}x", target)
 
 
-def against_jax() -> Iterator[Row]:
-    for algorithm, units, length, target in [
-        ("ebptt", 10, 60, "20x, at least 12x"),
-        ("ebptt", 10, 120, "20x, at least 12x"),
-        ("ebptt-2012", 10, 60, "6x"),
-        ("ebptt-2012", 10, 120, "6x"),
-        ("ertrl", 10, 120, "0.67x"),
-        ("ebptt", 100, 60, "5x"),
-        ("ebptt", 1000, 60, "2x"),
-    ]:
-        shape, work = Shape(units, length), f"`{algorithm}`, {units:,} units, T = {length}"
-        peer = best_jax(shape)
-        yield versus(work, ours(shape, algorithm), peer, "JAX eBPTT", target)
+TRIALS = [("ebptt", shape) for shape in TARGETS]
+TRIALS += [("ebptt-2012", Shape(10, 120)), ("ertrl", Shape(10, 120))]
+SLOWDOWN = {"ebptt": 1, "ebptt-2012": 1.3, "ertrl": 20}  # only to size the work
+
+
+def under_sweeps_run() -> list[float]:
+    """For each of `TRIALS`, on sets of 200 sequences, for about half a second."""
+    cases, symbols = [], []
+    for algorithm, (units, length, *_) in TRIALS:
+        rough = SLOWDOWN[algorithm] * (10 + units**2 / 25)  # nanoseconds for a symbol
+        epochs = round(5e8 / (rough * 200 * length))
+        sizes = {"hidden": units, "length": length, "init_scale": min(1.0, 3.2 / units**0.5)}
+        cases.append({"algorithm": algorithm, "max_epochs": epochs, **sizes})
+        symbols.append(epochs * 200 * length)
+    seconds = trial_seconds("latching", cases, set_size=200, stop_mse=0)
+    return [1e9 * trial / count for trial, count in zip(seconds, symbols, strict=True)]
+
+
+def against_jax(times: list[float]) -> Iterator[Row]:
+    for (algorithm, shape), time in zip(TRIALS, times, strict=True):
+        work = f"`{algorithm}`, {shape.units} units, T = {shape.length}"
+        target = TARGETS[shape] if algorithm == "ebptt" else ""
+        yield versus(work, time, best_jax(shape), "JAX eBPTT", target)
 
 
 def untuned() -> Iterator[Row]:
-    shapes = {f"{units} units": Shape(units) for units in (7, 17, 33, 200)}
-    shapes |= {f"{inputs} symbols": Shape(inputs=inputs) for inputs in (4, 500)}
-    shapes |= {"frames of 12 features": Shape(inputs=12, frames=True)}
+    shapes = {f"{units:,} units": Shape(units) for units in (7, 17, 33, 200, 1000)}
+    shapes |= {
+        "500 symbols": Shape(inputs=500),
+        "frames of 12 features": Shape(inputs=12, frames=True),
+    }
     shapes |= {"T = 5,000": Shape(length=5000, segment=10), "float64": Shape(dtype="float64")}
     for label, shape in shapes.items():
         peer, name = min((best_jax(shape), "JAX"), (plain_numba(shape), "plain Numba"))
@@ -218,22 +235,10 @@ def overheads() -> Iterator[Row]:
     yield Row("the same, warm", f"{warm:.2f} s", f"{numba:.2f} s (importing Numba)")
 
 
-def command_line() -> Row:
-    import sweeps
-
-    with tempfile.TemporaryDirectory() as folder:
-        spec = Path(folder, "long.yaml")
-        settings = "length: 120, set_size: 400, max_epochs: 200, stop_mse: 0"
-        spec.write_text(f"experiment: latching\nrepeats: 5\nparams: {{{settings}}}")
-        process_seconds("-m", "sweeps", "run", spec, "--workers", 1, "--out", f"{folder}/out")
-        time = sweeps.load(f"{folder}/out").seconds.min() / (120 * 400 * 200) * 1e9
-    work = "`ebptt`, T = 120: a whole trial's `seconds` under `sweeps run`"
-    return versus(work, time, best_jax(Shape(length=120)), "JAX eBPTT", "")
-
-
 if __name__ == "__main__":
+    whole_trials = under_sweeps_run()
     one_core()
-    print_table("SMRNN training, per symbol", [*against_jax(), command_line()])
+    print_table("SMRNN training under `sweeps run`, per symbol", against_jax(whole_trials))
     print_table("Shapes that were not tuned for (otherwise 10 units, T = 60)", untuned())
     print_table("Against the processor", against_the_processor())
     print_table("Fixed costs", overheads())
