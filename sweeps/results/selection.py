@@ -1,7 +1,8 @@
 """The trials that `show`, `report` and `summarize` cover: those of one folder, or of several."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,8 @@ from numpy.typing import NDArray
 from sweeps.errors import SpecError
 from sweeps.results.frames import to_frame
 from sweeps.results.loading import Place, Run, varying
-from sweeps.storage import columns
+from sweeps.storage import columns, parts
+from sweeps.storage.folder import Folder
 
 Places = Place | Sequence[Place]
 
@@ -28,7 +30,11 @@ class Selection:
 
     @classmethod
     def open(cls, folders: Places, all: bool = False, lenient: bool = False) -> "Selection":
-        return cls([Run(place, all=all, lenient=lenient) for place in listed(folders)])
+        """lenient: go on without damaged parts, and name them in `damaged`."""
+        runs = [Run(place, all=all, lenient=lenient) for place in listed(folders)]
+        for run in runs if lenient else ():
+            run.stored.retrying(partial(_open_every_part, run.stored))
+        return cls(runs)
 
     @property
     def first(self) -> Run:
@@ -37,7 +43,7 @@ class Selection:
     @property
     def damaged(self) -> list[str]:
         """A sentence for each part that could not be read so far."""
-        return [line for run in self.runs.values() for line in run.damaged]
+        return [line for run in self.runs.values() for line in sorted(run.damaged)]
 
     @cached_property
     def trials(self) -> pd.DataFrame:
@@ -91,3 +97,10 @@ def listed(folders: Places) -> list[Place]:
     if not places:
         raise SpecError("name at least one results folder")
     return places
+
+
+def _open_every_part(folder: Folder) -> None:
+    """So that a missing or truncated one is named, also in a table that nothing else reads."""
+    paths = [path for table in folder.manifest.tables for path in folder.manifest.parts(table)]
+    with ThreadPoolExecutor(pa.io_thread_count()) as threads:
+        list(threads.map(partial(folder.read_part, reader=parts.read_schema), paths))

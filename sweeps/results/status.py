@@ -28,18 +28,24 @@ def status_of(run: Run) -> Status:
         stored = run.trials["trial"].astype("str")
         done = int(stored.isin(run.ids.to_pandas()).sum()) if run.all else len(stored)
         return Status(done, planned or None, "trials", 0 < planned <= done)
+    decided = bool(run.manifest.studies) and finished(run)  # a new search names them a moment later
     if progress.get("unit") == "steps":
-        return Status(progress["done"], progress["total"], "steps", finished(run))
+        return Status(progress["done"], progress["total"], "steps", decided)
     states = run.table("candidates", ["state"], all=False).to_pydict().get("state", [])
     done = sum(state not in ("running", "dropped") for state in states)
     planned = (search["candidates"] or 0) * len(run.manifest.studies)
-    return Status(done, planned or None, "candidates", finished(run))
+    return Status(done, planned or None, "candidates", decided)
 
 
 def is_running(manifest: Manifest) -> bool:
     """A run that was killed could not say so, and counts as running until its silence tells."""
-    ended = not manifest.runs or "seconds" in manifest.runs[-1]
-    return not ended and time.time() - manifest.progress.get("updated", 0) < SILENT_SECONDS
+    silence = time.time() - manifest.progress.get("updated", 0)
+    return not has_ended(manifest) and silence < SILENT_SECONDS
+
+
+def has_ended(manifest: Manifest) -> bool:
+    """Whether the latest run, if any, recorded its end."""
+    return not manifest.runs or "seconds" in manifest.runs[-1]
 
 
 def running_trials(manifest: Manifest) -> list[dict[str, Any]]:

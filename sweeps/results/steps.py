@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from sweeps.results.frames import to_frame
 from sweeps.results.loading import Run
 from sweeps.results.metrics import as_numbers
-from sweeps.storage.columns import is_json
+from sweeps.storage.columns import is_json, metric_column
 
 STEP_NAMES = ("epoch", "step", "iteration")
 MAX_LABELS = 6  # that get a curve each
@@ -57,7 +57,8 @@ def curve_tables(run: Run, leading: Collection[str] = ()) -> Iterator[CurveTable
             continue
         steps = ("step", *STEP_NAMES) if name == "progress" else STEP_NAMES
         step = next((each for each in steps if each in numbers), numbers[0])
-        values = dict.fromkeys(n for n in numbers if n not in (step, *STEP_NAMES))
+        counters = (step, *STEP_NAMES, metric_column("step", ["step"]))
+        values = dict.fromkeys(n for n in numbers if n not in counters)
         ordered = dict.fromkeys([*(n for n in leading if n in values), *values])
         labels = [f.name for f in schema if pa.types.is_string(f.type) and f.name not in numbers]
         if ordered:

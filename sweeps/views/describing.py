@@ -124,8 +124,8 @@ def _add_tables(details: TrialDetails, run: Run) -> None:
     own = pc.field("trial") == pa.scalar(details.trial)
     for name in run.tables:
         if name == "progress":
-            steps = run.load(name, None, own).drop(columns="trial").dropna(axis=1, how="all")
-            details.progress = steps.reset_index(drop=True)
+            steps = run.load(name, None, own).dropna(axis=1, how="all")
+            details.progress = steps.drop(columns="trial", errors="ignore")
         elif name not in ("trials", "candidates", "printed"):
             details.tables[name] = len(run.table(name, ["trial"], own))
     details.tables = {name: count for name, count in details.tables.items() if count}

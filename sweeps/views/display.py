@@ -16,7 +16,7 @@ from sweeps.results.loading import Run
 from sweeps.storage.disk import plain_errors, write_file
 from sweeps.storage.trust import trusted
 from sweeps.trial import FAILURES
-from sweeps.views import Item, Picture, Table, formats, latex, svg
+from sweeps.views import Item, Picture, Table, formats, latex, summary, svg
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -61,7 +61,7 @@ def census(run: Run) -> str:
     lines += qualifications(run)
     if any(status in counts for status in FAILURES):
         lines.append("The `error` column has the tracebacks; --retry runs those trials again.")
-    return printable("\n".join([*lines, *run.damaged]))
+    return printable("\n".join([*lines, *sorted(run.damaged)]))
 
 
 def qualifications(run: Run) -> list[str]:
@@ -103,8 +103,14 @@ def items(run: Run, trust: bool = False) -> Iterator[Item]:
     if run.trials.empty:
         return
     views, remarks = usable_views(run, trust)
-    for view in views.values():
-        yield from items_of(view, run)
+    for name, view in views.items():
+        try:
+            yield from items_of(view, run)
+        except Exception as error:
+            if not run.damaged:  # then the fault is the view's, and its traceback helps
+                raise
+            remarks.append(f"The summary is shown in place of {name}, which raised {error!r}.")
+            yield from summary.view(run)
     yield from remarks
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import traceback
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -32,6 +33,22 @@ def surviving(what: str, shown: list[Any]) -> Iterator[None]:
         message = printable(f"{what} failed: {type(error).__name__}: {error}")
         logger.warning(message)
         shown.append(Problem(message, traceback.format_exc()))
+
+
+@contextmanager
+def each_warning_once() -> Iterator[None]:
+    """While a report is written again and again."""
+    said: Counter[str] = Counter()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        said[record.getMessage()] += 1
+        return said[record.getMessage()] == 1
+
+    logger.addFilter(is_new)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_new)
 
 
 def gathered(what: str, items: Iterable[Item]) -> list[Item | Problem]:

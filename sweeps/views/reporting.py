@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 FORMATS = ("html", "png", "svg")
 
 
+@gathering.each_warning_once()
 def report(
     folder: Places,
     format: str = "html",

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from sweeps.results.best import best, objectives
+from sweeps.results.best import best, finished, objectives
 from sweeps.results.loading import Run, parameter_names
-from sweeps.results.status import status_of
 from sweeps.trial import FAILURES
 from sweeps.views import Item, Table
 from sweeps.views.formats import rounded, text
@@ -19,8 +18,7 @@ def view(run: Run) -> Iterator[Item]:
     yield f"{states.sum():,} candidates{': ' if counted else ''}{counted}."
     winners, goals = best(run), objectives(run)
     if winners.empty:
-        finished = status_of(run).finished
-        yield "No candidate can win." if finished else "No winner yet: the search is unfinished."
+        yield "There is no winner." if finished(run) else "No winner yet: the search is unfinished."
         return
     frame = _readable(run, winners.head(MAX_ROWS))
     if len(frame) == 1:  # one winner reads better downwards
@@ -63,4 +61,6 @@ def _confirmation(run: Run) -> str:
     warning = (
         f" {lost:,} of them failed or diverged, and have no score in the means." if lost else ""
     )
+    if planned == 1:
+        return f"One trial, on a seed that the search never saw.{warning}"
     return f"Means and 95% intervals of {done} trials on seeds that the search never saw.{warning}"

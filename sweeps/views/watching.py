@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterator
 
 from sweeps.errors import SpecError, printable
 from sweeps.results.selection import Places, Selection, listed
-from sweeps.results.status import is_running, status_of
+from sweeps.results.status import has_ended, is_running, status_of
 from sweeps.storage.folder import Folder
+from sweeps.storage.manifest import Manifest
 
 POLL_SECONDS = 1.0
 START_SECONDS = 15  # that a folder gets to appear, when its run was started a moment ago
-REST = 4  # times as long as the last update took, so that watching leaves the cores to trials
+REST = 2  # times as long as the last update took, so that watching leaves the cores to trials
 
 
 def updates(folders: Places, all: bool) -> Iterator[tuple[Selection, bool]]:
@@ -28,11 +29,16 @@ def updates(folders: Places, all: bool) -> Iterator[tuple[Selection, bool]]:
         state = running, [run.manifest for run in chosen.runs.values()]
         started = time.process_time()
         if state != shown:
-            idle = [run for name, run in chosen.runs.items() if name not in seen_running]
+            # A run that waits for workers is silent, and has not ended.
+            idle = [
+                run
+                for name, run in chosen.runs.items()
+                if name not in seen_running or _waits_for_workers(run.manifest)
+            ]
             awaited = [run for run in idle if not status_of(run).finished]
             if shown is None:
                 for run in awaited:
-                    say(f"{run.folder} is unfinished and not running; waiting. Ctrl-C ends this.")
+                    say(f"{run.folder} is unfinished; waiting for its run. Ctrl-C ends this.")
             shown = state
             yield chosen, bool(running or awaited)
             if not (running or awaited):
@@ -80,6 +86,10 @@ def _fitted(lines: list[str], height: int) -> list[str]:
         return lines
     top = height // 2
     return [*lines[:top], f"… {len(lines) - height + 1:,} more lines", *lines[top - height + 1 :]]
+
+
+def _waits_for_workers(manifest: Manifest) -> bool:
+    return bool(manifest.progress.get("waiting")) and not has_ended(manifest)
 
 
 def _wait_for(folders: Places) -> None:

@@ -11,6 +11,7 @@ import pytest
 from scipy import stats
 
 import sweeps
+from sweeps.storage.store import Store
 
 
 class Page(HTMLParser):
@@ -125,3 +126,9 @@ def test_a_million_steps_make_a_small_page(made, count, caplog):
     assert page.path.stat().st_size < 2e6 and not caplog.text
     ends = {details["curves"][0][2][-1] for details in page.trials["details"].values()}
     assert ends == {10**6 // count} and len(page.trials["details"]) == count
+
+
+def test_a_search_that_has_only_been_declared_is_unfinished(made):
+    with Store.open(Path(made(0))) as store, store.commit() as manifest:
+        manifest.spec["search"] = {"minimize": ["loss"], "maximize": [], "candidates": 5}
+    assert "unfinished" in Page("out").text

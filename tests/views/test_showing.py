@@ -126,6 +126,10 @@ def test_a_damaged_part_is_named_and_the_rest_shown(refined, show, tmp_path):
     text = show(folder, all=True)
     assert part.name in text and f"{6 - lost} trials" in text
     assert part.name in sweeps.report(folder)[0].read_text()
+    for unread in folder.glob("progress.parquet/*.parquet"):
+        unread.unlink()
+    assert unread.name in show(folder)
+    assert sweeps.describe(folder, sweeps.load(refined).query("x == 5")["trial"].iloc[0]).damaged
 
 
 def test_a_received_folders_views_run_only_with_trust(sweep, own_views, show):

@@ -36,7 +36,12 @@ def pictures(runs: Sequence[Run]) -> Iterator[Item]:
     if not (goals := scored[:MAX_OBJECTIVES]):
         yield from stopping.pictures(studies)
         return
-    if pairs := list(combinations(goals, 2)):
+    pairs = [
+        (x, y)
+        for x, y in combinations(goals, 2)
+        if any(len(study.scores[[x, y]].dropna()) for study in studies.shown)
+    ]
+    if pairs:
         draw = partial(_fronts, studies, pairs)
         yield Picture("pareto", "Pareto front", draw, size_for(len(pairs)))
     draw = partial(_history, studies, goals)
