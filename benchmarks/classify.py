@@ -3,11 +3,9 @@
 With folders as arguments, it scores every NAME_TRAIN.ts and NAME_TEST.ts below them instead.
 """
 
-import io
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +13,6 @@ import pandas as pd
 
 import sweeps
 from common import Row, cpu_seconds, print_table
-from sweeps.experiments.classify import sequences
 from sweeps.experiments.classify.experiment import Classify, classify
 from sweeps.experiments.latching.experiment import Latching, latching
 from sweeps.experiments.reading import as_data
@@ -24,7 +21,6 @@ from sweeps.experiments.training.model import Model, Part
 PUBLIC = Path(__file__).parents[2] / "shared" / "data" / "ucr"
 REPEATS = 5
 RNG = np.random.default_rng(0)
-UNIQUE = count()
 
 
 def nearest_neighbour(train: Path, test: Path) -> float:
@@ -67,11 +63,6 @@ def accuracy_rows(folders: list[Path]) -> Iterator[Row]:
         yield Row("accuracy", f"not measured: no *_TRAIN.ts in {', '.join(map(str, folders))}")
 
 
-def unread(content: bytes) -> sweeps.Data:
-    """Under a new digest, so that no cache has seen it."""
-    return sweeps.Data(str(next(UNIQUE)), "data", content)
-
-
 def words(rows: int, length: int) -> bytes:
     letters = RNG.choice(np.frombuffer(b"ACGT", "S1"), (rows, length)).view(f"S{length}")[:, 0]
     table = {"sequence": letters.astype(str), "label": RNG.choice(["a", "b", "c"], rows)}
@@ -103,7 +94,7 @@ def latching_row(length: int, size: int, epochs: int, trials: int) -> Row:
 
 
 def classify_row(rows: int) -> Row:
-    named = {"data": unread(words(rows, 60))}
+    named = {"data": sweeps.Data("words", "words.csv", words(rows, 60))}
     task = Classify.of(named)
     part = task.corpus().part(task.split(0)[0])
     return beside(
@@ -115,13 +106,6 @@ def classify_row(rows: int) -> Row:
 
 
 def cost_rows() -> Iterator[Row]:
-    strings = words(200_000, 60)
-    yield beside(
-        "read, check and encode 200,000 strings of 60",
-        lambda: sequences.read(unread(strings), sequences.Layout()),
-        lambda: pd.read_csv(io.BytesIO(strings), engine="pyarrow"),
-        "bare read_csv (pyarrow)",
-    )
     yield latching_row(60, 50, 10, 100)
     yield latching_row(130, 500, 50, 2)
     yield classify_row(10_000)

@@ -6,29 +6,59 @@ from typing import Any
 
 import numpy as np
 
-from sweeps.experiments.classify.corpus import Corpus
+from sweeps.experiments.classify.corpus import Corpus, Mask
+from sweeps.experiments.scaling import Scaling
+from sweeps.experiments.training.stacking import resampling
 
 STEPS = 24  # in a typical series, once its frames are stacked
-FEW_SYMBOLS = 32  # up to this, long strings are read three symbols at a time
+TEMPLATE_STEPS = 4
+ROUGH = 0.25  # the share of the variance that neighbouring frames do not have in common
+ALIGNED = 0.9  # the share of series whose nearest neighbour is of their class
+SAMPLE, SAMPLE_VALUES = 300, 2 * 10**6  # the most series, and values, from which those are told
+FEW_SYMBOLS = 32
 MAX_ONE_HOT = 10**9  # numbers in the stacked form of a file's symbols
 UPDATES = 1500
 FEWEST_EPOCHS = 20
 FEW_SEQUENCES = 1000  # below this, the validation part is too much to leave out of training
 
 
-def for_steps(corpus: Corpus, exact_targets: bool) -> dict[str, Any]:
-    """How frames or symbols become steps.
+def for_symbols(corpus: Corpus) -> dict[str, Any]:
+    """Long strings of few symbols, such as DNA, are read three at a time."""
+    long = np.median(corpus.lengths[corpus.from_data]) >= 2 * STEPS
+    few = len(corpus.alphabet) <= min(FEW_SYMBOLS, MAX_ONE_HOT / 10 / len(corpus.values))
+    return {"stack": 3, "weight_decay": 3e-4} if long and few else {}
+
+
+def for_series(corpus: Corpus, seen: Mask, exact_targets: bool) -> dict[str, Any]:
+    """How frames become steps, and how they are varied. It looks only at the `seen` sequences.
 
     exact_targets: rules out mixup, whose blends have no true number to predict, and keep the
         training error from falling to `stop_mse`.
     """
-    typical = float(np.median(corpus.lengths[corpus.from_data]))
-    if not corpus.alphabet:
-        stack = max(round(typical / STEPS), 1)
-        mixup = 0 if exact_targets else 0.2
-        return {"stack": stack, "preprocess": True, "shift": stack // 2, "mixup": mixup}
-    few = len(corpus.alphabet) <= min(FEW_SYMBOLS, MAX_ONE_HOT / 10 / len(corpus.values))
-    return {"stack": 3, "weight_decay": 3e-4} if few and typical >= 2 * STEPS else {}
+    typical = int(np.median(corpus.lengths[seen]))
+    recipe = {"preprocess": True, "mixup": 0 if exact_targets else 0.2}
+    if corpus.classes and _are_noisy_templates(corpus, seen, typical):
+        # A cell would memorise the noise of the last steps before it learnt to add up the others.
+        return recipe | {"stack": math.ceil(typical / TEMPLATE_STEPS), "noise": 1}
+    stack = max(round(typical / STEPS), 1)
+    return recipe | {"stack": stack, "shift": stack // 2}
+
+
+def _are_noisy_templates(corpus: Corpus, seen: Mask, length: int) -> bool:
+    """Whether the series are rough, and yet their nearest neighbours are of their own class."""
+    distinct = np.flatnonzero(seen)[np.unique(corpus.twins[seen], return_index=True)[1]]
+    most = min(SAMPLE, max(SAMPLE_VALUES // (length * corpus.values.shape[1]), 2))
+    sample = np.random.default_rng(0).permutation(distinct)[:most]
+    starts = np.cumsum(corpus.lengths) - corpus.lengths
+    rows = resampling(starts[sample], corpus.lengths[sample], np.full(len(sample), length))
+    frames = corpus.values[rows]
+    series = Scaling.fit(frames).apply(frames).reshape(len(sample), length, -1)
+    if length < 2 * TEMPLATE_STEPS or np.mean(np.diff(series, axis=1) ** 2) / 2 < ROUGH:
+        return False
+    points, labels = series.reshape(len(sample), -1), corpus.labels[sample]
+    distances = np.sum(points**2, axis=1) - 2 * points @ points.T
+    np.fill_diagonal(distances, np.inf)
+    return bool(np.mean(labels[distances.argmin(axis=1)] == labels) >= ALIGNED)
 
 
 def for_size(

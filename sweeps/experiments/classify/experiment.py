@@ -74,8 +74,12 @@ class Classify(Parameters, Layout, Augmentation):
         corpus = task.corpus()
         if task.regression:
             recipe["loss"] = "squared"
-        if "stack" not in named:  # a spec that chooses the steps gets them as they are
-            recipe |= defaults.for_steps(corpus, exact_targets=task.regression or task.stop_mse > 0)
+        # A spec that chooses the steps gets them as they are.
+        if "stack" not in named and corpus.alphabet:
+            recipe |= defaults.for_symbols(corpus)
+        elif "stack" not in named:
+            exact_targets = task.regression or task.stop_mse > 0
+            recipe |= defaults.for_series(corpus, ~task.split(0)[2], exact_targets)
         kept = 1 if task.test_data else 1 - task.test_share
         return recipe | defaults.for_size(corpus, kept, task.batch_size, named)
 

@@ -235,6 +235,17 @@ def test_the_defaults_learn_long_series_from_few():
     assert classify(data=bumps(0, 40), test_data=bumps(1, 100)).metrics["test_accuracy"] > 0.95
 
 
+def test_the_defaults_add_up_the_evidence_in_noisy_copies_of_a_template():
+    rng = np.random.default_rng(0)
+    templates, labels = rng.normal(size=(3, 200)), np.arange(130) % 3
+    series = templates[labels] + rng.normal(0, 1.5, (130, 200))
+    parts = {"data": slice(30), "test_data": slice(30, None)}
+    files = {
+        name: Data(f"copies {name}", name, (series[p], labels[p])) for name, p in parts.items()
+    }
+    assert classify(**files).metrics["test_accuracy"] > 0.95
+
+
 @pytest.mark.skipif(not SHARED.is_dir(), reason="the public data sets are not in ../shared/data")
 @pytest.mark.parametrize(
     ("name", "columns", "shape"),
