@@ -94,9 +94,8 @@ class Command:
     def refuse_missing_program(self, folder: Path, path: str) -> None:
         """For trials on this machine, whose PATH this is."""
         first = self.words[0]
-        folders = [
-            str(folder / each) for each in [Path(sys.executable).parent, *path.split(os.pathsep)]
-        ]
+        folders = [str(Path(sys.executable).parent)]
+        folders += [str(folder / each) for each in path.split(os.pathsep)]
         program = folder / first if "/" in first else first
         if not PLACEHOLDER.search(first) and not shutil.which(
             program, path=os.pathsep.join(folders)

@@ -12,7 +12,7 @@ import sys
 import typing
 from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from types import CodeType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
@@ -22,6 +22,8 @@ import numpy as np
 from sweeps.code import bytecode
 from sweeps.code.sources import Sources, is_local
 from sweeps.values import SCALARS, digest
+
+_CACHED: Any = type(lru_cache(len))
 
 
 class Fingerprint:
@@ -181,7 +183,19 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, thing: Any) -> Any:
         if thing is dataclasses.MISSING:  # or a copy of it would become a field's default
             return pkgutil.resolve_name, ("dataclasses:MISSING",)
+        if isinstance(thing, _CACHED):  # which would go by its name, though its module is not sent
+            home = thing.__module__
+            if (
+                home == "__main__"
+                or home in cloudpickle.list_registry_pickle_by_value()
+                or "<locals>" in thing.__qualname__
+            ):
+                return _cached, (thing.__wrapped__, thing.cache_parameters())
         return super().reducer_override(thing)
+
+
+def _cached(function: Any, parameters: dict[str, Any]) -> Any:
+    return lru_cache(**parameters)(function)
 
 
 def pickled(thing: Any, homes: Iterable[str]) -> bytes:

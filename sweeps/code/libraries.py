@@ -41,7 +41,7 @@ def _version_beside(name: str, file: str) -> str | None:
 @lru_cache(maxsize=64)
 def _distributions(folder: str, _changed: int) -> dict[str, str]:
     """The versions in a folder such as site-packages, by the name that is imported."""
-    versions = {}
+    versions: dict[str, str] = {}
     for entry in os.listdir(folder):  # noqa: PTH208
         if found := re.fullmatch(r"([^-]+)-(.+)\.dist-info", entry):
             listed = Path(folder, entry, "top_level.txt")

@@ -13,11 +13,16 @@ from sweeps.errors import SpecError
 MAX_SCRIPT_BYTES = 2**20
 
 
-def scripts_in(texts: Iterable[str], folder: Path, search_path: list[str]) -> Sources:
-    """The scripts in `folder` that the texts name, with all that they import and name in turn."""
+def scripts_in(
+    texts: Iterable[str], folder: Path, search_path: list[str], thorough: bool = False
+) -> Sources:
+    """The scripts in `folder` that the texts name, with all that they import and start in turn.
+
+    thorough: also follow the string literals in Python files, which may be mere messages.
+    """
     found, pending, seen = Sources(search_path), list(texts), set()
     while pending:
-        if (text := pending.pop()) in seen:
+        if (text := pending.pop()) in seen or not re.search(r"\.(py|sh|bash)\b|-m\s", text):
             continue
         seen.add(text)
         for script in _scripts(text, folder, search_path):
@@ -25,7 +30,7 @@ def scripts_in(texts: Iterable[str], folder: Path, search_path: list[str]) -> So
                 found.files |= script.files
                 found.libraries |= script.libraries
                 found.texts |= script.texts
-                pending += script.texts
+                pending += script.texts if thorough or not script.modules else ()
     return found
 
 
@@ -38,7 +43,7 @@ def _scripts(text: str, folder: Path, search_path: list[str]) -> Iterable[Source
         yield sources
     for word in {text, *words_of(text)}:
         path = os.path.normpath(folder / word)
-        if Path(word).is_absolute() or not os.path.isfile(path):  # noqa: PTH113 (never raises)
+        if word.startswith("/") or not os.path.isfile(path):  # noqa: PTH113 (never raises)
             continue
         if not os.access(path, os.R_OK) or Path(path).stat().st_size > MAX_SCRIPT_BYTES:
             continue

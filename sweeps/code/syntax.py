@@ -44,7 +44,11 @@ def outline(source: bytes) -> Outline:
     with warnings.catch_warnings(action="ignore"):  # its import gives them, with the file's name
         tree = ast.parse(source)
     nodes, words = list(ast.walk(tree)), _words(tree)
-    texts = {n.value for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str)}
+    notes = {node.value for node in nodes if isinstance(node, ast.Expr)}
+    literals = (
+        node.value for node in nodes if isinstance(node, ast.Constant) and node not in notes
+    )
+    texts = {literal for literal in literals if isinstance(literal, str)}
     imports = tuple(each for node in nodes for each in _imports(node))
     usage = ast.get_docstring(tree) if "docopt" in words else None  # it holds the defaults
     return Outline(

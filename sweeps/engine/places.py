@@ -7,6 +7,7 @@ import tempfile
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from sweeps.planning.inputs import joined
 from sweeps.planning.plan import Plan
 from sweeps.storage.manifest import MANIFEST
 
@@ -38,7 +39,7 @@ class Places:
         return path.removeprefix(f"{self.root}/")
 
     def path(self, name: str) -> str:
-        return os.path.normpath(os.path.join(self.root, os.path.expanduser(name)))  # noqa: PTH111, PTH118
+        return joined(self.root, name)
 
     def stored_path(self, name: str) -> str:
         """Of a name in the manifest. What was beside the project may have moved with it."""

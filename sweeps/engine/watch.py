@@ -111,7 +111,7 @@ class Watch:
     def _named(self, plan: Plan) -> set[str]:
         inputs, outputs = plan.inputs, self.outputs
         files = {path for path in inputs.files if path in self.marks or not outputs.is_kept(path)}
-        return files | (inputs.included.keys() - outputs.kept) | plan.program.sources.files.keys()
+        return files | (inputs.included - outputs.kept) | plan.program.sources.files.keys()
 
     def _changed_files(self, earlier: dict[str, str], mending: bool) -> dict[str, str]:
         changed = {}

@@ -37,11 +37,11 @@ def add_columns(parameters: Parameters, store: Store) -> None:
 def _field_columns(parameters: Parameters, store: Store, new: dict[str, Any]) -> pa.Table:
     """`trial`, and the new dotted columns."""
     trials = store.folder().table("trials", ["trial"])
-    for argument, fields in parameters.fields.items():
-        if not (wanted := [name for name in fields if name in new]):
+    for argument, dotted in parameters.dotted.items():
+        if not (wanted := [name for name in dotted.fields if name in new]):
             continue
         present = store.folder().schema("trials").names
-        old = [name for name in (argument, *fields) if name in present and name not in new]
+        old = [name for name in (argument, *dotted.fields) if name in present and name not in new]
         known: dict[str, dict[str, Any]] = {}
         cells = []
         for row in columns.to_rows(store.folder().table("trials", ["trial", *old])):
@@ -59,5 +59,5 @@ def _field_cells(parameters: Parameters, argument: str, row: dict[str, Any]) -> 
     with suppress(SpecError):  # an object, which its cell only names
         named = {name: cell for name, cell in row.items() if parameters.was_set(name, cell)}
         setting = {name: parameters.accept(name, cell, name) for name, cell in named.items()}
-        return parameters.field_cells(argument, parameters.arguments(setting).get(argument))
+        return parameters.dotted[argument].cells(parameters.arguments(setting).get(argument))
     return {}

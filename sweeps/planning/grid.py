@@ -52,7 +52,13 @@ class Range(Section):
         except ValidationError as error:
             raise refusal(error, key, cls.model_fields) from None
 
+    @property
+    def _is_of_integers(self) -> bool:
+        return all(type(number) is int for number in (self.low, self.high, self.step))
+
     def size(self) -> int:
+        if self._is_of_integers:
+            return (self.high - self.low) // self.step + 1
         return self.points or int((_exact(self.high) - _exact(self.low)) / _exact(self.step)) + 1
 
     def stepped(self, steps: int) -> float:
@@ -60,6 +66,8 @@ class Range(Section):
 
     def values(self) -> list[Any]:
         """In decimal arithmetic, so that the third step of 0.1 is the float that 0.3 means."""
+        if self._is_of_integers:  # exactly, whatever their size
+            return list(range(self.low, self.high + 1, self.step))
         low, gaps = _exact(self.low), max(self.size() - 1, 1)
         if self.log:
             start, span = math.log10(self.low), math.log10(self.high) - math.log10(self.low)

@@ -1,9 +1,10 @@
-"""The files that a plan names, and so may read where no trial can be seen to."""
+"""The files that a plan names: trials may read them unseen, and a cluster needs copies."""
 
 import os
 import shutil
 import subprocess
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path, PurePath
 from typing import NamedTuple
@@ -14,73 +15,54 @@ from sweeps.code.sources import Sources
 from sweeps.errors import SpecError
 
 MAX_FOLDER_FILES = 2000  # in a folder that is only named; `include` takes any number
-MAX_SHIPPED_FOLDER = 2**22  # bytes in a folder that only the code names, such as Hydra's `conf`
+MAX_VALUE_FOLDER = 50 * 10**6  # bytes that are shipped of a folder that a value names
+MAX_CODE_FOLDER = 4 * 10**6  # and of one that only the code names, such as Hydra's `conf`
 MAX_JOINED_FOLDERS = 50
 PRIVATE = (".*", "*.env", "*.pem", "*.key", "*credential*", "*secret*", "*token*")
 
 
 class Inputs(NamedTuple):
-    """Paths are absolute."""
+    """By absolute path."""
 
     files: set[str]  # that a value or the code names, and those in `folders`
     folders: set[str]  # that a value names
-    included: dict[str, str]  # by file: the entry of `include` that matches it
-    nearby: set[str]  # in small folders that the code names: shipped, and watched once read
-    anchored: set[str]  # those that are named by an absolute path, and so never shipped
-
-    def to_ship(self, root: Path) -> list[Path]:
-        """What a cluster's nodes need copies of."""
-        named = (self.files | self.nearby) - self.included.keys() - self.anchored
-        shipped = (named | (self.included.keys() - self.anchored)) - _private(named, root)
-        return [Path(path) for path in sorted(shipped)]
+    included: set[str]  # files
 
 
 def inputs_of(program: Program, values: Iterable[str], include: list[str], root: Path) -> Inputs:
-    """`values` are the texts among the parameters, and `root` is where trials run."""
-    sources, values = program.sources, _names(values)
-    scripts = scripts_in([*values, *_names(sources.texts)], root, sources.search_path)
-    code, literals = sources.files | scripts.files, _names(sources.texts | scripts.texts)
-    homes = {str(root), *(str(Path(file).parent) for file in code)}
-    inputs = Inputs(set(scripts.files), set(), {}, set(), set())
+    """What to watch. `values` are the texts among the parameters; `root` is where trials run."""
+    names, values = _Names(program.sources, root), list(values)
+    files = set(names.files(values))
+    # A built-in takes files alone, and its "output" is a column.
+    folders = set(names.folders(values)) if program.sources.search_path else set()
+    files.update(file for folder in folders for file in _few_files(folder))
+    return Inputs(files, folders, {file for entry in include for file in _included(entry, root)})
 
-    def note(text: str, files: Iterable[str]) -> list[str]:
-        files = list(files)
-        if text.startswith(("/", "~")):
-            inputs.anchored.update(f for f in files if not any(_is_in(f, home) for home in homes))
-        return files
 
-    for text in values:
-        path = _joined(root, text)
-        if os.path.isfile(path):  # noqa: PTH113 (never raises, whatever the text)
-            inputs.files.update(note(text, [path]))
-        elif _is_inner_folder(path, root) and (files := _few_files(path)):
-            inputs.files.update(note(text, files))
-            inputs.folders.add(path)
-
-    folders = _named_folders(homes, literals, root)
-    for text in [*literals, *values]:
-        places = [*homes, *folders] if "." in text else folders
-        paths = {_joined(place, text) for place in places}
-        inputs.files.update(note(text, filter(os.path.isfile, paths)))
-    for folder, text in folders.items():
-        files = _few_files(folder)
-        note(text, [*files, *(file for file in inputs.files if _is_in(file, folder))])
-        if sum(map(os.path.getsize, files)) <= MAX_SHIPPED_FOLDER:
-            inputs.nearby.update(files)
-    inputs.nearby.update(_possible_imports(program, scripts, folders, [*literals, *values]))
-
-    for pattern in include:
-        if not (matches := matching(_joined(root, pattern, normal=False))):
-            raise SpecError(f"include = {pattern!r}: nothing in {root} matches")
-        files = note(pattern, (file for match in matches for file in files_in(match)))
-        inputs.included.update(dict.fromkeys(files, pattern))
-    return inputs
+def to_ship(program: Program, values: Iterable[str], include: list[str], root: Path) -> list[Path]:
+    """What trials may need on another machine. An absolute path is expected to be there."""
+    sources = program.sources
+    values = [text for text in values if _travels(text, root)]
+    scripts = scripts_in([*values, *sources.texts], root, sources.search_path, thorough=True)
+    code = Sources(sources.search_path, sources.files | scripts.files)
+    code.texts = {text for text in sources.texts | scripts.texts if _travels(text, root)}
+    code.libraries = sources.libraries | scripts.libraries
+    names = _Names(code, root)
+    named = {*scripts.files, *names.files(values), *_possible_imports(code, names.joined, values)}
+    limits = dict.fromkeys(names.joined, MAX_CODE_FOLDER)
+    if sources.search_path:
+        limits |= dict.fromkeys(names.folders(values), MAX_VALUE_FOLDER)
+    for folder, limit in limits.items():
+        if sum(map(os.path.getsize, files := _few_files(folder))) <= limit:
+            named.update(files)
+    included = {f for entry in include if _travels(entry, root) for f in _included(entry, root)}
+    return sorted(map(Path, (named - _private(named, root)) | included))
 
 
 def matching(pattern: str) -> list[str]:
     """The paths that an absolute pattern matches, or that it simply names."""
     if os.path.lexists(pattern):
-        return [os.path.normpath(pattern)]
+        return [pattern]
     return [os.path.normpath(path) for path in Path("/").glob(pattern.lstrip("/"))]
 
 
@@ -96,26 +78,61 @@ def files_in(path: str) -> Iterator[str]:
         yield from filter(os.path.isfile, (f"{folder}/{name}" for name in names))
 
 
-def _names(texts: Iterable[str]) -> list[str]:
-    """The texts that could be a path."""
-    return [text for text in texts if 0 < len(text) < 1000 and text.isprintable()]
+def joined(folder: str | Path, text: str) -> str:
+    """The absolute path that a text means in a folder. It never raises, whatever the text."""
+    return os.path.normpath(os.path.join(folder, os.path.expanduser(text)))  # noqa: PTH111, PTH118
 
 
-def _joined(folder: str | Path, text: str, normal: bool = True) -> str:
-    path = os.path.join(folder, os.path.expanduser(text))  # noqa: PTH111, PTH118 (never raise)
-    return os.path.normpath(path) if normal else path
+class _Names:
+    """Finds what the code's string literals and the parameters' values name, alone or joined."""
+
+    def __init__(self, code: Sources, root: Path) -> None:
+        self.root, self.literals = root, sorted(code.texts)
+        self.homes = sorted({str(root), *(str(Path(file).parent) for file in code.files)})
+        self.entries: dict[str, set[str]] = {}
+        self.joined: list[str] = []  # the folders that literals name
+        pending = self.homes.copy()
+        while pending and len(self.joined) < MAX_JOINED_FOLDERS:
+            inner = filter(self._is_inner_folder, self._paths(pending.pop(0), self.literals))
+            new = sorted(set(inner).difference(self.homes, self.joined))
+            self.joined += new
+            pending += new
+
+    def files(self, values: list[str]) -> Iterator[str]:
+        with_suffix = [text for text in self.literals if "." in text]
+        for home in self.homes:
+            yield from filter(os.path.isfile, self._paths(home, [*with_suffix, *values]))
+        for folder in self.joined:
+            yield from filter(os.path.isfile, self._paths(folder, [*self.literals, *values]))
+
+    def folders(self, values: list[str]) -> Iterator[str]:
+        return filter(self._is_inner_folder, self._paths(str(self.root), values))
+
+    def _paths(self, folder: str, texts: list[str]) -> Iterator[str]:
+        """Those that may exist. One listing saves a look at the disk for each text."""
+        if folder not in self.entries:
+            self.entries[folder] = {"", ".", "..", "~"}
+            with suppress(OSError):
+                self.entries[folder].update(os.listdir(folder))  # noqa: PTH208
+        entries = self.entries[folder]
+        return (joined(folder, t) for t in texts if t and t.partition("/")[0] in entries)
+
+    def _is_inner_folder(self, path: str) -> bool:
+        """Not ".", ".." or "~", which are seldom meant as data, and not results."""
+        if not os.path.isdir(path):  # noqa: PTH112 (never raises)
+            return False
+        broad = any(each.is_relative_to(path) for each in (self.root, Path.home()))
+        return not broad and path.count("/") > 1 and not os.path.exists(f"{path}/sweep.json")  # noqa: PTH110
 
 
-def _is_in(path: str, folder: str) -> bool:
-    return path.startswith(f"{folder}/")
+def _included(entry: str, root: Path) -> list[str]:
+    if not (matches := matching(joined(root, entry))):
+        raise SpecError(f"include = {entry!r}: nothing in {root} matches")
+    return [file for match in matches for file in files_in(match)]
 
 
-def _is_inner_folder(path: str, root: Path) -> bool:
-    """Not ".", ".." or "~", which are seldom meant as data, and not results."""
-    if not os.path.isdir(path):  # noqa: PTH112 (never raises)
-        return False
-    broad = any(each.is_relative_to(path) for each in (root, Path.home()))
-    return not broad and Path(path).parent != Path("/") and not Path(path, "sweep.json").exists()
+def _travels(text: str, root: Path) -> bool:
+    return not text.startswith(("/", "~")) or joined(root, text).startswith(f"{root}/")
 
 
 def _few_files(folder: str) -> list[str]:
@@ -124,36 +141,15 @@ def _few_files(folder: str) -> list[str]:
     return files if len(files) <= MAX_FOLDER_FILES else []
 
 
-def _named_folders(homes: set[str], literals: list[str], root: Path) -> dict[str, str]:
-    """The folders that literals name, alone or joined, each with the first of those literals."""
-    folders: dict[str, str] = {}
-    pending = sorted(homes)
-    while pending and len(folders) < MAX_JOINED_FOLDERS:
-        place = pending.pop(0)
-        for text in sorted(literals):
-            path = _joined(place, text)
-            if path not in folders and path not in homes and _is_inner_folder(path, root):
-                folders[path] = text if text.startswith(("/", "~")) else folders.get(place, text)
-                pending.append(path)
-    return folders
-
-
-def _possible_imports(
-    program: Program, scripts: Sources, folders: Iterable[str], texts: list[str]
-) -> set[str]:
+def _possible_imports(code: Sources, folders: list[str], values: list[str]) -> Iterable[str]:
     """The modules that code may reach while it runs, through `sys.path` or `import_module`."""
-    sources = program.sources
-    if not (sources.files or sources.texts):
-        return set()
-    found = Sources([*sources.search_path, *folders])
-    try:
+    found = Sources([*code.search_path, *folders])
+    with suppress(SpecError):  # a broken file, which the trials may well never import
         if folders:
-            found.add_named_modules(sources.libraries | scripts.libraries)
-        if any(b"import_module" in code for code in (sources.files | scripts.files).values()):
-            found.add_named_modules(texts)
-    except SpecError:  # a broken file, which the trials may well never import
-        pass
-    return set(found.files)
+            found.add_named_modules(code.libraries)
+        if any(b"import_module" in source for source in code.files.values()):
+            found.add_named_modules([*code.texts, *values])
+    return found.files
 
 
 def _private(paths: set[str], root: Path) -> set[str]:

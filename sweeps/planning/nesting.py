@@ -113,7 +113,7 @@ def _field(hint: Any, key: str, place: str) -> Field:
 
 
 def _replaced(base: Any, new: dict[str, Any], place: str) -> Any:
-    kind = type(base)
+    kind: Any = type(base)
     if is_record(kind):
         new = {_name_in(kind, key): value for key, value in new.items()}
     if isinstance(base, BaseModel):
@@ -123,7 +123,11 @@ def _replaced(base: Any, new: dict[str, Any], place: str) -> Any:
         return kind.model_validate(given | new, by_name=True, by_alias=False)
     if is_record(kind):
         _refuse_unknown(new, list(fields_of(kind)), place)
-        return base._replace(**new) if isinstance(base, tuple) else dataclasses.replace(base, **new)
+        return (
+            kind._replace(base, **new)
+            if isinstance(base, tuple)
+            else dataclasses.replace(base, **new)
+        )
     if isinstance(base, list | tuple):
         _refuse_unknown(new, [str(at) for at in range(len(base))], place)
         return kind(new.get(str(at), item) for at, item in enumerate(base))

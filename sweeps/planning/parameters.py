@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import reduce
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -18,7 +18,9 @@ from sweeps.code.program import Program, name_of
 from sweeps.errors import SpecError, brief, refusal, suggestion
 from sweeps.planning import nesting
 from sweeps.planning.attachments import Attachments
+from sweeps.planning.dotted import DottedArgument
 from sweeps.planning.records import adapter_for
+from sweeps.planning.setting import Setting, Value
 from sweeps.planning.signature import Signature
 from sweeps.planning.spec import leaves
 from sweeps.planning.spelling import Spelling, are_equal, spell
@@ -27,21 +29,7 @@ from sweeps.trial import RESERVED, Attached, Pickled
 from sweeps.values import SCALARS, JsonText, cell
 
 MAX_TYPED = 10_000  # values of one parameter whose exact form is kept for replay
-MAX_MERGED = 10_000  # arguments with dotted fields that are remembered
 EXACT_FLOATS = 2**53
-
-
-class Value(NamedTuple):
-    """One parameter's value in a setting."""
-
-    identity: str  # its share of a trial's hash; empty at the default
-    cell: Any  # in its column
-    given: Any  # as the function gets it
-    sent: Any  # as it travels
-    digest: str | None = None  # in its `_digest` column, if the cell does not tell it
-
-
-Setting = dict[str, Value]
 
 
 class Parameters:
@@ -62,10 +50,10 @@ class Parameters:
         self.hints = hints.copy()
         self.required = [name for name in hints if name not in defaults]
         self.names = [name for name in hints if name not in RESERVED]
-        self.fields: dict[str, dict[str, nesting.Keys]] = {}  # by argument, then by dotted name
+        self.versioned = self.options.revision is not None
+        self.dotted: dict[str, DottedArgument] = {}
         self.adapters: dict[str, TypeAdapter[Any] | None] = {}
         self.implied: dict[tuple[str, str], Value] = {}
-        self.merged: dict[tuple[Any, ...], Value] = {}
         self.spelt: dict[tuple[str, str], Any] = {}  # a value for each name and text
 
         # A column cannot tell 1 from 1.0, or a tuple from a list, and no annotation does for these.
@@ -124,9 +112,9 @@ class Parameters:
             argument, *keys = name.split(".")
             known = argument in self.hints or (self.open and argument in names)
             if keys and known and name not in self.names and not name.endswith("_digest"):
-                hint, default = self.hints.get(argument), self.default_arguments.get(argument)
-                self.hints[name] = nesting.hint_at(hint, default, tuple(keys), argument)
-                self.fields.setdefault(argument, {})[name] = tuple(keys)
+                facts = self.hints.get(argument), self.default_arguments.get(argument)
+                new = DottedArgument(argument, *facts, self.versioned, self._value)
+                self.hints[name] = self.dotted.setdefault(argument, new).add(name)
                 self.names.append(name)
 
     def follow_stored(self, names: Collection[str]) -> None:
@@ -137,10 +125,12 @@ class Parameters:
 
     def resolved(self, setting: Setting) -> Setting:
         """With what it implies, and with dotted fields put into their arguments."""
-        if not (self.options.implied or self.fields):
+        if not (self.options.implied or self.dotted):
             return setting
         try:
-            whole = self._nested(setting)
+            whole = setting
+            for argument in self.dotted.values():
+                whole = argument.put_together(whole)
             if not self.options.implied:
                 return whole
             implied = self.options.implied({name: value.given for name, value in whole.items()})
@@ -152,41 +142,25 @@ class Parameters:
         """What the function gets for a resolved setting, or a stored row with its `objects`."""
         arguments = self.default_arguments | {name: value.given for name, value in setting.items()}
         arguments |= objects
-        for argument, fields in self.fields.items():
-            base, changes = arguments.get(argument), {}
-            for name, keys in fields.items():
-                value = arguments.pop(name, None)
-                differs = name in setting and setting[name].cell != self._field_cell(
-                    name, base, keys
-                )
-                if differs or name in objects:
-                    changes[keys] = value
-            if changes:
-                arguments[argument] = nesting.merged(
-                    base, self.hints.get(argument), changes, argument
-                )
+        for name, argument in self.dotted.items():
+            if argument.fields.keys() & arguments.keys():
+                arguments[name] = argument.of_row(arguments.get(name), setting, objects)
+                arguments = {k: v for k, v in arguments.items() if k not in argument.fields}
         return arguments
 
     def cells(self, setting: Setting) -> dict[str, Any]:
         """A trial's parameter columns. An argument's own holds it without the dotted fields."""
         cells, whole = self.default_cells.copy(), self.resolved(setting)
-        for argument in self.fields:
-            given = (
-                whole[argument].given if argument in whole else self.default_arguments.get(argument)
-            )
-            cells = {argument: None} | cells | self.field_cells(argument, given)
-            whole = {name: value for name, value in whole.items() if name != argument}
-        for name, value in (setting if whole is setting else whole | setting).items():
+        for name, argument in self.dotted.items():
+            cells.setdefault(name, None)
+            cells |= argument.cells(whole[name].given if name in whole else argument.default)
+        if self.dotted:
+            whole = {k: v for k, v in whole.items() if k not in self.dotted} | setting
+        for name, value in whole.items():
             cells[name] = value.cell
             if value.digest:
                 cells[f"{name}_digest"] = value.digest
         return cells
-
-    def field_cells(self, argument: str, given: Any) -> dict[str, Any]:
-        return {
-            name: self._field_cell(name, given, keys)
-            for name, keys in self.fields[argument].items()
-        }
 
     def describe(self, setting: Setting, **more: Any) -> str:
         """What tells a setting from the others, for messages."""
@@ -213,9 +187,9 @@ class Parameters:
         """Whether a stored row's value, with JSON decoded, may have come from the spec."""
         if name in self.default_cells:
             return cell(stored) != self.default_cells[name]
-        if stored is None and name in self.fields:
+        if stored is None and name in self.dotted:
             return False
-        if name.partition(".")[0] in self.fields:
+        if name.partition(".")[0] in self.dotted:
             with suppress(SpecError):
                 return self._checked(name, stored, name) is None or stored is not None
             return False
@@ -248,13 +222,13 @@ class Parameters:
         try:
             return adapter.validate_python(value) if adapter else value
         except ValidationError as error:
-            if name in self.fields and any(each["type"] == "missing" for each in error.errors()):
+            if name in self.dotted and any(each["type"] == "missing" for each in error.errors()):
                 return value  # dotted names may supply the rest
             where = key if key.endswith(name) else f"{key}: {name}"
             raise refusal(error, where, nesting.field_names(self.hints[name])) from None
 
     def _spell(self, name: str, value: Any) -> Spelling:
-        return spell(value, self.hints.get(name), self.options.revision is not None)
+        return spell(value, self.hints.get(name), self.versioned)
 
     def _value(self, name: str, value: Any, spelling: Spelling) -> Value:
         identity = (
@@ -285,39 +259,6 @@ class Parameters:
                 f"{key}: {brief(other)} and {brief(value)} differ, but would be stored as one "
                 "trial. Keep one of them, or tell them apart by another parameter's value."
             )
-
-    def _nested(self, setting: Setting) -> Setting:
-        whole = setting.copy()
-        for argument, fields in self.fields.items():
-            parts = {keys: whole.pop(name) for name, keys in fields.items() if name in setting}
-            if argument in setting:
-                parts[()] = setting[argument]
-            if parts:
-                key = (argument, *((keys, part.identity) for keys, part in parts.items()))
-                if key not in self.merged:
-                    if len(self.merged) >= MAX_MERGED:
-                        self.merged.clear()
-                    self.merged[key] = self._merge(argument, parts)
-                whole[argument] = self.merged[key]
-        return whole
-
-    def _merge(self, argument: str, parts: dict[nesting.Keys, Value]) -> Value:
-        if list(parts) == [()] and parts[()].digest:
-            return parts[()]
-        changes = {keys: part.given for keys, part in parts.items()}
-        default, hint = self.default_arguments.get(argument), self.hints.get(argument)
-        value = nesting.merged(default, hint, changes, argument)
-        if not any(type(part.sent) is Attached for part in parts.values()):
-            with suppress(TypeError):
-                return self._value(argument, value, self._spell(argument, value))
-        text = " ".join(sorted(part.identity for part in parts.values()))
-        return self._value(argument, value, Spelling(text, name_of(value)))
-
-    def _field_cell(self, name: str, argument: Any, keys: nesting.Keys) -> Any:
-        try:
-            return self._spell(name, nesting.value_at(argument, keys)).cell
-        except TypeError:
-            return None
 
     def _implied(self, name: str, value: Any) -> Value:
         if (key := (name, repr(value))) not in self.implied:

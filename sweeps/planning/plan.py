@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from sweeps import trial
 from sweeps.code.program import Program, name_of
-from sweeps.planning.inputs import Inputs
+from sweeps.planning.inputs import Inputs, to_ship
 from sweeps.planning.parameters import Parameters, Setting, text_of
 from sweeps.planning.spec import Origin, Spec
 from sweeps.protocol import Options
@@ -90,7 +90,7 @@ class Plan:
 
     def named_files(self) -> list[Path]:
         """What trials need beside them on another machine, apart from the program's sources."""
-        return self.inputs.to_ship(self.origin.workdir)
+        return to_ship(self.program, self.parameters.texts, self.spec.include, self.origin.workdir)
 
     def record(self) -> dict[str, Any]:
         """The spec as the results keep it. `runtime_env` is left out, as it may hold keys."""

@@ -57,10 +57,14 @@ def _hidden_parameters(wrapper: Any, depth: int = 0) -> dict[str, inspect.Parame
     wrapper = inspect.unwrap(wrapper)
     is_function = inspect.isfunction(wrapper)
     code = getattr(wrapper if is_function else type(wrapper).__call__, "__code__", None)
-    if not code or depth > MAX_DECORATORS or "seed" in code.co_consts:
+    if (
+        not code
+        or depth > MAX_DECORATORS
+        or not any(step.opname == "CALL_FUNCTION_EX" for step in instructions(code))
+    ):
         return {}
-    if not any(step.opname == "CALL_FUNCTION_EX" for step in instructions(code)):
-        return {}
+    if any(each == "seed" or (type(each) is tuple and "seed" in each) for each in code.co_consts):
+        return {}  # it gives its own
     held = (
         inspect.getclosurevars(wrapper).nonlocals
         if is_function

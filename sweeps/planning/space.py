@@ -69,7 +69,7 @@ class Space:
 
     def rehearse(self, bases: Iterable[Setting]) -> None:
         """Refuses a grid point at which the experiment accepts nothing of the space."""
-        for base in bases if self.parameters.options.check or self.parameters.fields else ():
+        for base in bases if self.parameters.options.check or self.parameters.dotted else ():
             points = np.random.default_rng(0).random((REHEARSALS, len(self.domain)))
             for left, point in reversed(list(enumerate(points))):
                 setting = base | self.setting(self.domain.proposal(point))

@@ -195,7 +195,7 @@ def _refuse_unknown_keys(raw: Mapping[str, Any]) -> None:
         "env_vars": "runtime_env"
     }
     for level, keys in levels.items():
-        given = raw.get(level) if level else raw
+        given: Any = raw.get(level) if level else raw
         for key in given if isinstance(given, Mapping) else ():
             if key in keys:
                 continue

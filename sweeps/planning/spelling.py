@@ -101,7 +101,7 @@ def _untold(value: Any, hint: Any, shown: Any, dump: Dump, place: str = "") -> I
 
 
 def _untold_fields(record: Any, shown: Any, dump: Dump, place: str) -> Iterator[str]:
-    fields = fields_of(type(record))
+    fields = fields_of(record.__class__)
     if isinstance(record, RootModel):
         shown = {"root": shown}
     elif isinstance(record, tuple):
@@ -140,8 +140,8 @@ def _has_rivals(kind: type, hint: Any, shown: Any, dump: Dump) -> bool:
     return False
 
 
-def _descendants(kind: type) -> list[type]:
-    return [each for child in type.__subclasses__(kind) for each in (child, *_descendants(child))]
+def _descendants(kind: Any) -> list[type]:
+    return [each for child in kind.__subclasses__() for each in (child, *_descendants(child))]
 
 
 def _mark(value: Any) -> str:

@@ -143,7 +143,7 @@ def _refuse_missing(
     for name in parameters.required:
         if name in trial.RESERVED:
             raise SpecError(f"{function}'s parameter {name!r} is a reserved name")
-        names = {name, *parameters.fields.get(name, ())}
+        names = {name, *(parameters.dotted[name].fields if name in parameters.dotted else ())}
         if names.isdisjoint(searched) and not any(
             all(names & p.keys() for p in axis) for axis in points
         ):

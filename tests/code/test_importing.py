@@ -1,6 +1,7 @@
 """The driver's import of the user's code, and what is found to ship with it."""
 
 import os
+import pickle
 import subprocess
 import sys
 from importlib.util import spec_from_file_location
@@ -81,6 +82,20 @@ def test_a_command_ships_its_scripts_with_what_they_import_and_name(project):
         project.write(name, "")
     made = plan(command="sh job.sh {x} --base=b.txt", params={"x": 1})
     assert shipped(made) == used | {"job.sh", "fit.py"}
+
+
+def test_a_script_that_a_message_names_is_shipped_but_is_no_input_until_it_runs(project):
+    project.write("job.py", "def job():\n 'notes.txt'\n print('run prepare.py first')")
+    for name in ("prepare.py", "notes.txt"):
+        project.write(name, "")
+    assert shipped(made := plan()) == {"job.py", "prepare.py"} and not made.inputs.files
+
+
+def test_a_cached_function_of_a_notebook_can_be_sent():
+    notebook = {"__name__": "__main__"}
+    source = "import functools\n@functools.cache\ndef f(n): return n and n + f(n - 1)"
+    exec(f"{source}\ndef job(): return f(3), f.cache_info().currsize", notebook)
+    assert pickle.loads(plan(notebook["job"]).program.reference)() == (6, 4)
 
 
 @pytest.mark.parametrize("in_git", [True, False])

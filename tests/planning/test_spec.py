@@ -107,11 +107,35 @@ def test_a_partial_keeps_its_functions_shards():
     assert plan(experiment=functools.partial(sharded, x=1)).shards.tolist() == [4]
 
 
+def test_a_function_gets_its_seed_through_decorators_that_hide_it():
+    def timed(function):
+        return lambda *args, **kwargs: function(*args, **kwargs)
+
+    class Counted:
+        def __init__(self, function):
+            self.function = function
+
+        def __call__(self, **kwargs):
+            return self.function(**kwargs)
+
+    def seeded(x=0, seed=0):
+        pass
+
+    def fixed(**kwargs):
+        return seeded(seed=1, **kwargs)
+
+    for function in (timed(seeded), timed(Counted(seeded))):
+        assert plan(experiment=function, params={"x": 1}).parameters.supplied == ("seed",)
+    for function in (timed(train), fixed):
+        assert plan(experiment=function).parameters.supplied == ()
+
+
 def test_ranges():
     assert Range(low=0, high=1, step=0.1).values() == [i / 10 for i in range(11)]
     assert Range(low=1e-4, high=0.1, points=4, log=True).values() == [1e-4, 1e-3, 1e-2, 0.1]
     assert repr(Range(low=2, high=32, points=5, log=True).values()) == "[2, 4, 8, 16, 32]"
     assert repr(Range(low=5, high=12, step=3).values()) == "[5, 8, 11]"
+    assert Range(low=10**40, high=10**40 + 1, step=1).values() == [10**40, 10**40 + 1]
     assert Range(low=0, high=1, points=4).values() == [0, 1 / 3, 2 / 3, 1]
 
 
@@ -159,6 +183,15 @@ SEARCH = {"space": {"a": [1]}, "minimize": "value", "candidates": 1}
     ("spec", "message"),
     [
         ({"repeat": 5}, "repeat = 5: unknown key; did you mean 'repeats'"),
+        ({"zzz": 1}, "choose from: experiment, (?!.*(space|gpus))"),
+        ({"search": SEARCH | {"zzz": 1}}, "search.zzz = 1: .*from: space, (?!.*(repeats|gpus))"),
+        ({"resources": {"zzz": 1}}, "choose from: cpus, gpus, memory$"),
+        ({"candidates": 5}, "candidates = 5: unknown key; it belongs under search"),
+        ({"env_vars": {"A": "made up"}}, "^env_vars: unknown key; it belongs under runtime_env"),
+        ({"runtime_env": {"env": {}}}, "did you mean 'env_vars'"),
+        ({"runtime_env": {"env_vars": {"A": None}}}, "env_vars.A must be text"),
+        ({"resources": {"gpus": 1.5}}, "resources.gpus = 1.5: give a whole number"),
+        ({"params": {"a": "\ud800"}}, "not valid Unicode"),
         ({"repeats": 0}, "repeats = 0: .* greater than or equal to 1"),
         ({"repeats": True}, "repeats = True: must be a number"),
         ({"params": {"rte": 1}}, "params.rte = 1: .* did you mean 'rate'"),
