@@ -1,7 +1,7 @@
 """`sweeps.drop`: takes chosen trials out of a folder, so that the next run does them again."""
 
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from sweeps.errors import SpecError
 from sweeps.results.loading import load
@@ -12,19 +12,18 @@ from sweeps.storage.manifest import MANIFEST
 from sweeps.storage.store import Store
 
 
-class Dropped(NamedTuple):
+@dataclass(frozen=True, repr=False)
+class Dropped:
     """What `drop` did. As text, it says how many and where."""
 
     trials: list[str]
     archive: Path | None  # a results folder that holds them; None if none was chosen
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         if not self.trials:
             return "No trial meets the condition, so nothing was dropped."
         count = "1 trial" if len(self.trials) == 1 else f"{len(self.trials):,} trials"
         return f"Dropped {count}, now in {self.archive}"
-
-    __repr__ = __str__
 
 
 def drop(folder: str | Path, where: str) -> Dropped:

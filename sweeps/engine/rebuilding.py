@@ -1,5 +1,6 @@
 """From a stored row back to the call that made it."""
 
+import json
 import pickle
 from collections import ChainMap
 from collections.abc import Callable
@@ -163,8 +164,11 @@ def _call(
     arguments = parameters.arguments(setting, given)
     if "seed" in parameters.supplied:
         arguments["seed"] = row["seed"]
-    if "trial" in parameters.supplied:  # an Optuna objective, which may ask for its number
-        arguments["candidate"] = row["candidate"]
+    if "trial" in parameters.supplied:  # an Optuna objective is given what it asked for then
+        asked = {
+            n: value for n, value, _ in _parameters(manifest, row) if n not in parameters.names
+        }
+        arguments["candidate"] = json.dumps({"number": row["candidate"], "given": asked})
     keep = tuple(manifest.spec.get("keep") or ())
     end_at = _last_step(results, row)
     return Call(code, arguments, parameters.supplied, row, origin.folder, revision, end_at, keep)

@@ -17,6 +17,9 @@ from sweeps.storage.manifest import ARCHIVE, FILE_INDEX, INPUTS, JOURNAL, MANIFE
 if TYPE_CHECKING:
     from sweeps.storage.store import Store
 
+DAMAGED = "damaged"  # within an archive, the files that could not be read
+UNFINISHED = "unfinished"  # and checkpoints and single shards
+
 
 def new_archive(folder: Path) -> Path:
     """A name for one lot."""
@@ -33,16 +36,17 @@ def link_into(archive: Path, folder: Path, names: Iterable[str]) -> None:
 
 def archive_all(store: "Store") -> Path:
     """Archive everything, in one commit."""
-    archive = new_archive(store.path)
-    with store.commit() as manifest:
-        old = store.files.folder.manifest
+    archive, old = new_archive(store.path), store.manifest
+    inputs = [f"{INPUTS}/{name}" for name in files.inputs(store.folder())]
+    with store.commit(repair=True) as manifest:  # which reads no part, as one may be damaged
         kept = store.files.remove(list(store.files.stored))
-        inputs = [f"{INPUTS}/{name}" for name in manifest.inputs]
         link_into(archive, store.path, [*store.listed, *kept, *inputs, JOURNAL])
+        if old.guessed:
+            link_into(archive / DAMAGED, store.path, [MANIFEST])
         disk.write_file(archive / MANIFEST, old.encode())
         (store.path / JOURNAL).unlink(missing_ok=True)  # it can be made again from `candidates`
         store.tables.clear()
-        vars(manifest).update(vars(Manifest(serial=manifest.serial, sequence=old.sequence)))
+        vars(manifest).update(vars(Manifest(serial=manifest.serial, sequence=old.sequence + 1)))
     with disk.plain_errors(store.path):
         disk.delete(store.path, inputs)
     return archive
@@ -61,13 +65,12 @@ def archive_trials(store: "Store", trials: Collection[str], archive: Path) -> No
         _reopen_studies(store, set(trials), archive)
         for table in [name for name in manifest.tables if name != "candidates"]:
             tables.remove(table, theirs, partial(aside.add, table))
+        listed = set(manifest.paths())
         for trial in trials:
             manifest.staged.pop(trial, None)
-            if trial in manifest.logged:
-                record.logged[trial] = manifest.logged.pop(trial)
-            if trial in manifest.checkpoints:
-                checkpoint = manifest.checkpoints.pop(trial)["file"]
-                link_into(archive, store.path, [checkpoint])
+            manifest.checkpoints.pop(trial, None)
+            manifest.logged.pop(trial, None)
+        link_into(archive / UNFINISHED, store.path, listed - set(manifest.paths()))
         if kept := store.files.remove(trials):
             aside.add(FILE_INDEX, files.index_rows(dict.fromkeys(kept, "")))
         link_into(archive, store.path, [*kept, *(f"{INPUTS}/{name}" for name in record.inputs)])
@@ -77,7 +80,11 @@ def _description(manifest: Manifest) -> Manifest:
     """What a manifest says of its trials, without the lists of what it holds."""
     return replace(
         manifest.copy(),
-        **{name: {} for name in ("tables", "indexes", "staged", "checkpoints", "logged")},
+        tables={},
+        indexes={},
+        staged={},
+        checkpoints={},
+        logged={},
         plan="",
         winners=[],
         progress={},

@@ -1,7 +1,6 @@
 """Brings one copy of a results folder up to date with another, for mirrors and for `fetch`."""
 
 import json
-import shutil
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -9,7 +8,7 @@ from pathlib import Path
 
 from sweeps.storage import disk, files
 from sweeps.storage.files import Versions
-from sweeps.storage.folder import BLOCK, TRANSFERS, Folder
+from sweeps.storage.folder import TRANSFERS, Folder
 from sweeps.storage.manifest import (
     CHECKPOINTS,
     FILES,
@@ -23,6 +22,8 @@ from sweeps.storage.manifest import (
 )
 from sweeps.storage.store import write_spare
 
+UPLOAD_BLOCK = 2**24  # bytes
+
 
 class Copier:
     """Copies what the target lacks, and the manifest last.
@@ -34,20 +35,21 @@ class Copier:
     def __init__(self, target: Folder, mirror: bool = False) -> None:
         self.target, self.mirror = target, mirror
         self.local = Path(target.root) if target.fs.type_name == "local" else None
-        self.manifest = manifest = target.manifest_or_empty
+        self.manifest = target.manifest = manifest = target.manifest_or_empty
         self.claimed = target.exists()
+        self.current = False  # whether the target is known to hold all that its manifest lists
         self.moved = 0  # bytes
         self.journal = b""
         self.index: dict[str, Versions] = {}  # the parts of the source's that have been read
-        target.manifest = manifest
+
         listed = [] if manifest.guessed else manifest.paths()
         listed += [f"{INPUTS}/{name}" for name in manifest.inputs]
-        self.ours = {*listed, *(files.indexed_files(target) or ()), *target.leftovers()}
         versions = dict.fromkeys(listed, "") | files.trial_files(target)
+        written = [name for name, version in versions.items() if version]
+        self.ours = {*listed, *written, *target.leftovers()}  # what may be deleted
         tops = {name.partition("/")[0] for name in versions}
         present = {name for top in tops for name in target.listing(top)}
         self.has = {name: version for name, version in versions.items() if name in present}
-        self.current = False
 
     def update(self, source: Folder) -> None:
         """The source may be running, and then deletes the parts that it has merged."""
@@ -68,9 +70,14 @@ class Copier:
 
     def _wanted(self, source: Folder) -> Versions:
         """Each file that belongs to the source's commit. Only trials' files have versions."""
+        versions = files.indexed_files(source, self.index)
+        if versions is None:
+            if source.manifest.has_indexes and source.refresh():  # a part was merged meanwhile
+                return self._wanted(source)
+            versions = files.trial_files(source)
         inputs = [n for n, mirrored in files.inputs(source).items() if mirrored or not self.mirror]
         names = [*source.manifest.paths(), *(f"{INPUTS}/{name}" for name in inputs)]
-        return dict.fromkeys(names, "") | files.trial_files(source, self.index)
+        return dict.fromkeys(names, "") | versions
 
     def _copy(self, source: Folder, lacking: Versions, wanted: Versions) -> None:
         """A file that the source has lost is passed over."""
@@ -120,7 +127,10 @@ class Copier:
         def upload(name: str) -> None:
             with suppress(FileNotFoundError), source.open(name) as file:
                 with self.target.fs.open_output_stream(self._place(name), compression=None) as out:
-                    shutil.copyfileobj(file, out, BLOCK)
+                    while block := file.read(min(UPLOAD_BLOCK, file.size() - file.tell())):
+                        out.write(block)
+                        if len(block) == UPLOAD_BLOCK:  # or Arrow would queue the file in memory
+                            out.flush()
                 sizes[name] = file.size()
 
         with ThreadPoolExecutor(TRANSFERS) as threads:

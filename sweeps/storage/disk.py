@@ -9,6 +9,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from sweeps.errors import SweepError
 from sweeps.values import digest
 
@@ -41,6 +43,14 @@ def write_file(path: Path, content: bytes) -> None:
     """Write a file whole or not at all."""
     with replacing(path) as partial:
         partial.write_bytes(content)
+
+
+def holds(path: Path, content: bytes) -> bool:
+    """Whether a file has exactly this content. It is compared without being loaded."""
+    if not path.is_file():
+        return False
+    with pa.memory_map(str(path)) as file:
+        return file.read_buffer().equals(pa.py_buffer(content))
 
 
 def link(source: Path, target: Path) -> None:

@@ -19,7 +19,9 @@ from sweeps.storage.tables import Tables
 _OF_A_TRIAL = re.compile(rf"{FILES}/[0-9a-f]{{16}}/.+", re.DOTALL)
 _INPUT = re.compile(r"[0-9a-f]{16}(\.(ids|pickle|values))?")
 
-Versions = dict[str, str]  # by a file's path in the folder; it changes when the file is replaced
+# By a file's path in the folder. A version changes when the file is replaced. It is empty for a
+# file that was only found in a trial's folder, as in format 1: that may be the user's own.
+Versions = dict[str, str]
 
 
 class TrialFiles:
@@ -48,7 +50,8 @@ class TrialFiles:
                 self.waiting.pop(name).unlink()
         self.waiting |= new
         versions = dict.fromkeys(new, secrets.token_hex(4))
-        self.changed[trial] = versions if replace else earlier | versions
+        staying = {name: version for name, version in earlier.items() if not (replace and version)}
+        self.changed[trial] = staying | versions
 
     def remove(self, trials: Iterable[str]) -> list[str]:
         """Give up all the files of some trials. Returns their paths."""
@@ -64,7 +67,8 @@ class TrialFiles:
 
     def take_changes(self) -> tuple[dict[str, Path], list[str], list[str]]:
         """The files to move into place, the names that are new, and those that are given up."""
-        added, replaced = [], []
+        added: list[str] = []
+        replaced: list[str] = []
         for trial, files in self.changed.items():
             earlier = self.stored.pop(trial, {})
             added += files.keys() - earlier.keys()
@@ -75,19 +79,23 @@ class TrialFiles:
         return waiting, added, replaced
 
 
-def trial_files(folder: Folder, read: dict[str, Versions] | None = None) -> Versions:
-    """The files of a folder's trials. `read` remembers the index's parts from call to call."""
-    if (indexed := indexed_files(folder, read)) is not None:
+def trial_files(folder: Folder) -> Versions:
+    """The files of a folder's trials."""
+    if (indexed := indexed_files(folder, {})) is not None:
         return indexed
     return dict.fromkeys(filter(_OF_A_TRIAL.fullmatch, folder.listing(FILES)), "")
 
 
-def indexed_files(folder: Folder, read: dict[str, Versions] | None = None) -> Versions | None:
-    """The files that we can prove we wrote. None if the folder has no sound index."""
-    manifest, read = folder.manifest_or_empty, {} if read is None else read
+def indexed_files(folder: Folder, read: dict[str, Versions]) -> Versions | None:
+    """The files that the index lists. None if the folder has no sound index.
+
+    read: the index's parts that are known already; it is brought up to date.
+    """
+    manifest = folder.manifest_or_empty
     if not manifest.has_indexes:
         return None
-    paths, versions = manifest.parts(FILE_INDEX), {}
+    paths = manifest.parts(FILE_INDEX)
+    versions: Versions = {}
     for path in read.keys() - paths:
         del read[path]
     for path in paths:

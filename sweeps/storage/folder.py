@@ -94,7 +94,7 @@ class Folder:
 
     def download(self, name: str, path: Path) -> None:
         with self.open(name) as source, path.open("wb") as target:
-            shutil.copyfileobj(source, target, BLOCK)
+            shutil.copyfileobj(source, target, min(source.size() + 1, BLOCK))
 
     def download_many(self, paths: Mapping[str, Path]) -> None:
         """Copy files, by name, to local paths. One that is missing is not created."""
@@ -226,9 +226,9 @@ class Folder:
         except OSError:
             return None
         manifest = Manifest(name=Path(self.root).name, guessed=True)
-        for path in map(Path, found):
-            manifest.tables.setdefault(path.parent.stem, []).append(path.name)
-            manifest.serial = max(manifest.serial, parts.serial(path.name))
+        for part in map(Path, found):
+            manifest.tables.setdefault(part.parent.stem, []).append(part.name)
+            manifest.serial = max(manifest.serial, parts.serial(part.name))
         for path in manifest.parts("trials"):
             with suppress(*parts.UNREADABLE), self.open(path) as file:
                 names = parts.read_schema(file, Path(path).name).names
@@ -240,9 +240,11 @@ class Folder:
 def filesystem(place: str | Path) -> tuple[pyarrow.fs.FileSystem, str]:
     if "://" not in str(place):
         return pyarrow.fs.LocalFileSystem(), str(Path(place).expanduser().absolute())
-    refuse_keys(str(place))
+    refuse_keys(url := str(place))
+    if url.startswith("s3://"):  # a small file then takes one request, not three
+        url += f"{'&' if '?' in url else '?'}allow_delayed_open=true"
     try:
-        fs, root = pyarrow.fs.FileSystem.from_uri(str(place))
+        fs, root = pyarrow.fs.FileSystem.from_uri(url)
     except (OSError, pa.ArrowException) as error:
         raise SpecError(f"{place}: {error}") from None
     return fs, root.rstrip("/")

@@ -58,8 +58,9 @@ class Lock:
         self.released.set()
         self.heart.join()
         with suppress(OSError):
-            if self.held():
+            if self.held():  # the token stays, for a writer that this one took for dead
                 os.ftruncate(self.descriptor, 0)
+                os.pwrite(self.descriptor, b'{"token": "released"}', 0)
         os.close(self.descriptor)
 
     def held(self) -> bool:
@@ -90,7 +91,7 @@ class Lock:
         for _ in range(4 * SILENT_BEATS):
             time.sleep(BEAT_SECONDS / 4)
             if (now := self._holder()) != holder:
-                return bool(now)
+                return "pid" in now
         return False
 
     def _holder(self) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import pickle
 import sys
 from importlib import import_module
 from typing import Any
+from zoneinfo import ZoneInfo
 
 # By package, since the private module that defines a name changes between releases.
 _PLAIN = {
@@ -19,17 +20,22 @@ _PLAIN = {
     "fractions": "Fraction",
     "pathlib": "PosixPath PurePosixPath",
     "numpy": "_frombuffer _reconstruct dtype ndarray scalar",
-    "pyarrow": """_reconstruct_table _restore_array chunked_array field py_buffer schema
-        type_for_alias""",
+    "zoneinfo": "ZoneInfo",
+    "pyarrow": """_reconstruct_table _restore_array chunked_array field list_ py_buffer schema
+        timestamp type_for_alias""",
     "pandas": """DataFrame Series BlockManager SingleBlockManager _unpickle_block
-        Index RangeIndex MultiIndex CategoricalIndex DatetimeIndex TimedeltaIndex
-        _new_Index _new_DatetimeIndex __pyx_unpickle_NDArrayBacked
-        ArrowStringArray StringArray StringDtype Categorical CategoricalDtype NA
-        DatetimeArray TimedeltaArray DatetimeTZDtype _unpickle_timestamp _timedelta_unpickle
-        __nat_unpickle _nat_unpickle Day Hour Minute Second Milli Micro Nano
-        BooleanArray BooleanDtype FloatingArray Float32Dtype Float64Dtype IntegerArray
-        Int8Dtype Int16Dtype Int32Dtype Int64Dtype UInt8Dtype UInt16Dtype UInt32Dtype
-        UInt64Dtype""",
+        Index RangeIndex MultiIndex CategoricalIndex DatetimeIndex TimedeltaIndex PeriodIndex
+        IntervalIndex _new_Index _new_DatetimeIndex _new_IntervalIndex
+        __pyx_unpickle_NDArrayBacked __pyx_unpickle_IntervalMixin
+        ArrowExtensionArray ArrowDtype ArrowStringArray StringArray StringDtype
+        Categorical CategoricalDtype Interval IntervalArray IntervalDtype NA
+        DatetimeArray DatetimeTZDtype TimedeltaArray Period PeriodArray PeriodDtype
+        _unpickle_timestamp _timedelta_unpickle _nat_unpickle
+        Nano Micro Milli Second Minute Hour Day BusinessDay Week
+        MonthBegin MonthEnd QuarterBegin QuarterEnd YearBegin YearEnd
+        BooleanArray BooleanDtype FloatingArray Float32Dtype Float64Dtype
+        IntegerArray Int8Dtype Int16Dtype Int32Dtype Int64Dtype
+        UInt8Dtype UInt16Dtype UInt32Dtype UInt64Dtype""",
     "sweeps": "Data JsonText",
 }
 
@@ -40,6 +46,8 @@ class NotPlainError(pickle.UnpicklingError):
 
 class _PlainUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == ("builtins", "getattr"):
+            return _time_zone_maker
         package = module.partition(".")[0]
         if name in _PLAIN.get(package, "").split():
             import_module(package)
@@ -47,6 +55,13 @@ class _PlainUnpickler(pickle.Unpickler):
             if name in getattr(sys.modules.get(module), "__dict__", ()):
                 return vars(sys.modules[module])[name]
         raise NotPlainError(f"it names {module}.{name}")
+
+
+def _time_zone_maker(owner: Any, name: str) -> Any:
+    """All that `getattr` may do. A time zone is pickled as a call of its class's method."""
+    if owner is not ZoneInfo or name != "_unpickle":
+        raise NotPlainError(f"it names the attribute {name}")
+    return lambda key, _: ZoneInfo(key)
 
 
 def load_plain(content: bytes) -> Any:

@@ -89,10 +89,10 @@ def _archive_unlisted(store: "Store", say: Say) -> None:
 
 def _faults(store: "Store") -> dict[str, str]:
     """What is wrong with each damaged part or checkpoint."""
-    folder, faults = store.folder(), {}
+    folder = store.folder()
     paths = sorted(path for path in store.listed if not path.startswith(CHECKPOINTS))
     with ThreadPoolExecutor(pa.io_thread_count()) as threads:
-        faults.update(zip(paths, threads.map(folder.fault, paths), strict=True))
+        faults = dict(zip(paths, threads.map(folder.fault, paths), strict=True))
     for checkpoint in store.manifest.checkpoints.values():
         if not (file := store.path / checkpoint["file"]).exists():
             faults[checkpoint["file"]] = "is missing"
@@ -108,10 +108,10 @@ def _set_aside(store: "Store", faults: dict[str, str], say: Say) -> None:
     indexed = store.manifest.has_indexes and len(damaged) == len(faults)
     trials = _incomplete_trials(folder, faults, indexed)
     with store.commit(repair=True) as manifest:
-        archiving.link_into(archive / "damaged", store.path, damaged)
+        archiving.link_into(archive / archiving.DAMAGED, store.path, damaged)
         if not faults.keys().isdisjoint(candidates := manifest.parts("candidates")):
             # A study is worked out again from its trials, but cannot go on across a gap.
-            archiving.link_into(archive / "damaged", store.path, {*candidates} - {*damaged})
+            archiving.link_into(archive / archiving.DAMAGED, store.path, {*candidates} - {*damaged})
             store.tables.forget("candidates", candidates)
             manifest.winners, manifest.search = [], {}
         for table in list(manifest.tables):
@@ -161,7 +161,8 @@ def _incomplete_trials(folder: Folder, faults: dict[str, str], indexed: bool) ->
             known.update(pc.list_flatten(_column(folder, path, "trials")).to_pylist())
         known.update(trial for winner in manifest.winners for trial in winner["trials"])
         unfinished = {*manifest.logged, *manifest.checkpoints, *manifest.staged}
-        trials |= known - finished - unfinished
+        # In a search, one that looks unfinished may be a paused one that has lost its row.
+        trials |= known - finished - (set() if manifest.studies else unfinished)
     return trials
 
 

@@ -155,7 +155,7 @@ class Store:
     def add_input(self, name: str, content: bytes) -> None:
         """Keep what replay needs, under a name that stands for its content."""
         path = self.path / INPUTS / name
-        sound = path.exists() and path.read_bytes() == content
+        sound = disk.holds(path, content)
         if not sound:
             write_file(path, content)
         if not sound or name not in self.manifest.inputs:
