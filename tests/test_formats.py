@@ -1,7 +1,8 @@
 """Results that a release stored open whole in every later one. Never regenerate the folders.
 
 They were written by the release itself; only `spec_folder` was then set to ".". Their numbers
-also tie each built-in to its revision: results that change need a new one.
+also tie each built-in to its revision: results that change need a new one. formats/revisions.json
+does that for today's revisions. Add to it for a new one, and never change what it has.
 """
 
 import json
@@ -13,11 +14,13 @@ import pandas as pd
 import pytest
 
 import sweeps
+from sweeps import catalog
 from sweeps.results.loading import metric_names
 
 FORMAT_1 = Path(__file__).with_name("formats") / "1"
 BUILT_INS = ["latching", "classify", "classify-kept", "identify", "surface"]
 PREDICTIONS = json.loads((FORMAT_1 / "predictions.json").read_text())
+REVISIONS = json.loads(FORMAT_1.with_name("revisions.json").read_text())
 CLOSE = 1e-4  # sums in float32 depend on the width of the CPU's vectors
 
 
@@ -55,6 +58,15 @@ def test_a_built_in_gives_the_numbers_of_its_revision(name):
         assert {key: replayed[key] for key in stored} == pytest.approx(stored, rel=CLOSE)
 
 
+@pytest.mark.parametrize("name", catalog.EXPERIMENTS)
+def test_a_built_in_still_gives_the_numbers_of_the_revision_that_it_declares(name):
+    trials = sweeps.run({"experiment": name, **REVISIONS[name]["spec"]}, "new", workers=1)
+    (revision,) = set(trials["revision"])
+    assert revision in REVISIONS[name]["metrics"], f"add its numbers: {trials.to_dict('list')}"
+    for metric, expected in REVISIONS[name]["metrics"][revision].items():
+        assert trials[metric].tolist() == pytest.approx(expected, rel=CLOSE), metric
+
+
 def test_the_shards_of_a_surface_are_replayed_in_order():
     trial = sweeps.load("surface").dropna(subset="around")["trial"].item()
     cells = sweeps.load("surface", "cells", filters=[("trial", "==", trial)]).drop(columns="trial")
@@ -72,7 +84,7 @@ def test_a_network_predicts_what_it_did(name):
 
 
 @pytest.mark.parametrize("name", BUILT_INS)
-def test_a_built_in_resumes_and_extends(name, shared_ray):
+def test_a_built_in_resumes_and_extends(name):
     before = sweeps.load(name)
     assert sorted(sweeps.run(f"{name}.yaml", name)["trial"]) == sorted(before["trial"])
     extended = sweeps.run(f"{name}.yaml", name, set={"repeats": 2})
@@ -88,7 +100,7 @@ def test_a_live_function_gives_back_its_data():
 
 
 @pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="it is stored as 3.11's bytecode")
-def test_a_live_function_replays_resumes_and_extends(shared_ray):
+def test_a_live_function_replays_resumes_and_extends():
     before = sweeps.load("live")
     replayed = sweeps.replay("live", before["trial"][1]).metrics
     assert replayed == {"total": 36, "shape_is_tuple": True}
@@ -97,3 +109,17 @@ def test_a_live_function_replays_resumes_and_extends(shared_ray):
     assert sweeps.run(notebook["spec"], "live", set={"repeats": 2})["total"].sum() == 2 * (18 + 36)
     assert len(sweeps.load("live")) == 4
     assert_kept(before, "live")
+
+
+def test_trials_are_dropped_from_a_released_folder_or_found_damaged_and_redone():
+    before = sweeps.load("surface", "cells")
+    min(Path("surface/cells.parquet").iterdir()).write_bytes(b"")
+    sweeps.run("surface.yaml", "surface", workers=1)
+    pd.testing.assert_frame_equal(sweeps.load("surface", "cells"), before, rtol=CLOSE)
+
+    best = sweeps.best("stored")["x"].item()
+    dropped = sweeps.drop("stored", f"x == {best} and phase != 'grid'")
+    assert len(list(Path(dropped.archive, "files").iterdir())) == len(dropped.trials)
+    sweeps.run("search.yaml", "stored", workers=1)
+    assert sweeps.best("stored")["x"].item() == best
+    assert set(dropped.trials) < set(sweeps.load("stored")["trial"])

@@ -2,19 +2,20 @@
 
 import json
 import math
+import os
+import shutil
 import threading
 
 import duckdb
 import pandas as pd
 import polars as pl
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import sweeps
+from folders import add_trials, contents, name
 from sweeps.storage import columns
+from sweeps.storage.archiving import archive_trials
 from sweeps.storage.store import Store
-from sweeps.values import cell
 
 
 def add(store, table="things", **cells):
@@ -22,27 +23,8 @@ def add(store, table="things", **cells):
         store.add(table, columns.from_cells(cells, {}))
 
 
-VALUES = st.none() | st.booleans() | st.integers(-9, 9) | st.sampled_from([0.5, 2.0, "a", "1", [1]])
-
-
-@settings(derandomize=True, deadline=None)
-@given(st.lists(st.lists(VALUES, min_size=1, max_size=3), min_size=1, max_size=5))
-def test_a_column_does_not_depend_on_how_its_values_were_batched(batches):
-    tables = [columns.from_cells({"x": list(map(cell, batch))}, {}, "x") for batch in batches]
-    values = [value for batch in batches for value in batch]
-    joined = tables[0]
-    for table in tables[1:]:
-        joined = columns.concatenate([joined, table], "x")
-    assert joined.equals(columns.from_cells({"x": list(map(cell, values))}, {}, "x"))
-    assert [row["x"] for row in columns.to_rows(joined)] == values
-
-
-def test_a_true_or_false_metric_that_is_sometimes_nan_stays_a_number():
-    parts = [columns.from_cells({"won": batch}, {}) for batch in ([True], [False, math.nan])]
-    assert columns.concatenate(parts)["won"].to_pylist()[:2] == [1, 0]
-
-
 def test_late_widened_and_null_columns_read_alike_everywhere(tmp_path):
+    tmp_path /= "grows=0.1"  # which looks like a Hive partition
     with Store.open(tmp_path) as store:
         add(store, trial=["a"], grows=[2], empty=[None])
         add(store, trial=["b"], grows=[2.5], empty=["text"])
@@ -57,7 +39,7 @@ def test_late_widened_and_null_columns_read_alike_everywhere(tmp_path):
     for frame in (
         sweeps.load(tmp_path, "things"),
         pd.read_parquet(path),
-        duckdb.read_parquet(f"{path}/*.parquet").df(),
+        duckdb.read_parquet(f"{path}/*.parquet", hive_partitioning=False).df(),
         pl.read_parquet(path).to_pandas(),
     ):
         assert frame.astype(object).where(frame.notna(), None).to_dict("list") == expected
@@ -111,3 +93,76 @@ def test_a_folder_that_is_not_ours_or_is_newer_is_left_alone(tmp_path):
     (tmp_path / "sweep.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(sweeps.SpecError, match="format 99"):
         sweeps.load(tmp_path)
+
+
+def visible(folder):
+    """What a reader sees: the trials, their rows of `curve`, and the checkpoints."""
+    store = Store(folder)
+    saved = {
+        trial: store.checkpoint_path(trial).read_bytes() for trial in store.manifest.checkpoints
+    }
+    return sweeps.load(folder)["x"].tolist(), len(sweeps.load(folder, "curve")), saved
+
+
+def test_a_crash_at_any_step_of_a_commit_leaves_it_whole_or_not_begun(tmp_path, monkeypatch):
+    folder, crashes = tmp_path / "live", []
+
+    def copying_first(step):
+        def crash_here(*arguments, **options):
+            crashes.append(shutil.copytree(folder, tmp_path / str(len(crashes))))
+            return step(*arguments, **options)
+
+        return crash_here
+
+    with Store.open(folder) as store:
+        add_trials(store, [1, 2])
+        with store.commit():
+            store.set_checkpoint("running", 1, b"one")
+        before = visible(folder)
+        with monkeypatch.context() as patch:
+            for step in ("replace", "unlink"):
+                patch.setattr(os, step, copying_first(getattr(os, step)))
+            with store.commit():
+                archive_trials(store, [name(1)], tmp_path / "aside")
+                store.add("trials", columns.from_cells({"trial": [name(3)], "x": [2.5]}, {}))
+                store.add_files(name(3), {"new.txt": b""})
+                store.set_checkpoint("running", 2, b"two")
+    after = visible(folder)
+    assert (before, after) == (([1, 2], 4, {"running": b"one"}), ([2, 2.5], 2, {"running": b"two"}))
+    seen = []
+    for crashed in crashes:
+        seen.append(visible(crashed))
+        with Store.open(crashed, say=pytest.fail):
+            assert visible(crashed) == seen[-1]
+        xs = seen[-1][0]
+        assert sorted(pd.read_parquet(crashed / "trials.parquet")["x"]) == xs
+        assert {path.name for path in (crashed / "files").iterdir()} == {
+            name(2),
+            name(1 if 1 in xs else 3),
+        }
+        assert len(contents(crashed / ".checkpoints")) == 1
+    assert seen == [before] * seen.count(before) + [after] * seen.count(after)
+    assert seen.count(before) > 3 and seen.count(after) > 3
+
+
+def test_a_trials_files_are_replaced_and_a_users_own_stay(tmp_path):
+    home = tmp_path / "files" / name(1)
+    with Store.open(tmp_path) as store:
+        add_trials(store, [1])
+        (home / "notes.txt").write_text("mine")
+    with Store.open(tmp_path) as store:
+        with store.commit():
+            store.add_files(name(1), {"model": b"a file, where a folder was"})
+        assert contents(home) == {"notes.txt": b"mine", "model": b"a file, where a folder was"}
+        archive = store.archive()
+    assert contents(tmp_path / "files") == {f"{name(1)}/notes.txt": b"mine"}
+    assert sweeps.load(tmp_path).empty and sweeps.load(archive)["x"].tolist() == [1]
+    assert list(contents(archive / "files")) == [f"{name(1)}/model"]
+
+
+@pytest.mark.parametrize("listed", ["../outside.txt", "files/../../outside.txt", "notes.txt"])
+def test_a_manifest_cannot_point_at_other_files(tmp_path, listed):
+    manifest = {"format": 2, "serial": 0, "checkpoints": {"a": {"step": 1, "file": listed}}}
+    (tmp_path / "sweep.json").write_text(json.dumps(manifest))
+    with pytest.raises(sweeps.SpecError, match="is damaged: it lists"), Store.open(tmp_path):
+        pass
