@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from common import Row, cpu_seconds, one_core, print_table
 
 import sweeps
+from common import Row, cpu_seconds, one_core, print_table
 from sweeps.storage import columns
 from sweeps.storage.copying import Copier
 from sweeps.storage.folder import Folder

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 from collections import ChainMap
 from collections.abc import Callable
 from contextlib import suppress
@@ -30,6 +31,8 @@ from sweeps.storage.manifest import INPUTS, MANIFEST, Manifest
 from sweeps.storage.pickles import NotPlainError, load_plain
 from sweeps.trial import Attached
 from sweeps.values import digest, json_text
+
+_DIGEST = re.compile("[0-9a-f]{16}|None")  # anything else is a parameter that is named so
 
 Unpickle = Callable[[bytes], Any]
 
@@ -180,9 +183,14 @@ def _origin(manifest: Manifest) -> Origin:
 
 def _parameters(manifest: Manifest, row: dict[str, Any]) -> list[tuple[str, Any, str | None]]:
     """Each one's name and cell, and its digest if it counts by content."""
-    digests = {f"{name}_digest" for name in manifest.parameters}
-    names = [name for name in manifest.parameters if name in row and name not in digests]
-    return [(name, row[name], row.get(f"{name}_digest")) for name in names]
+    names = [name for name in manifest.parameters if name in row]
+    marks = {
+        name: row[f"{name}_digest"]
+        for name in names
+        if f"{name}_digest" in names and _DIGEST.fullmatch(str(row[f"{name}_digest"]))
+    }
+    digests = {f"{name}_digest" for name in marks}
+    return [(name, row[name], marks.get(name)) for name in names if name not in digests]
 
 
 def _kept(results: Folder, name: str, value: Any, mark: str, unpickle: Unpickle) -> Any:
