@@ -67,7 +67,7 @@ def _columns(variables: Mapping[str, NDArray[Any]]) -> Iterator[tuple[str | int,
         if array.dtype.names:
             prefix = f"{name}." if name else ""
             yield from _columns({prefix + field: array[field] for field in array.dtype.names})
-        elif array.ndim == 1 or (array.ndim == 2 and array.shape[1] == 1):
+        elif array.ndim == 1 or (array.ndim == 2 and 1 in array.shape):
             yield name or 0, array.ravel()
         elif array.ndim == 2:
             yield from (

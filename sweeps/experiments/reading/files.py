@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import lzma
+import re
 import unicodedata
 import zipfile
 from collections.abc import Callable, Iterator
@@ -32,6 +33,7 @@ NOT_READ = {
         "an Arrow file": ".feather .arrow",
         "an R file": ".rds .rda .rdata",
         "a workbook of another kind than .xlsx": ".ods .xlsb .numbers",
+        "a document": ".pdf .doc .docx .odt",
         "an SQLite database": ".sqlite .sqlite3 .db",
         "an archive of a kind that is not unpacked": ".tar .tgz .7z .rar",
     }.items()
@@ -78,7 +80,7 @@ def decode(data: Data, dialect: Dialect = GUESSED) -> str:
     except LookupError:
         raise ValueError(f"encoding = {encoding!r}: there is no such encoding") from None
     except UnicodeDecodeError as error:
-        if b"\0" in content:
+        if re.search(rb"[\0-\x08]", content):
             raise _not_text(data) from None
         row = content.count(b"\n", 0, error.start) + 1
         raise ValueError(

@@ -28,7 +28,8 @@ class Grid(NamedTuple):
     doubtful: str = ","  # see `Table`
     width_with_decimal_commas: int = 0  # if the commas that were split at may be decimal marks
     first_cell_quoted: bool = False
-    quotes: bool = True  # see `Table`
+    quotes: bool = False  # see `Table`
+    spaced: bool = False  # the cells are separated by blanks
 
 
 def trimmed(cells: pd.DataFrame, strip: bool = True) -> pd.DataFrame:
@@ -71,6 +72,8 @@ def table_of(
             body = body.iloc[1:]
         if _has_row_names(header, body, grid.first_cell_quoted):
             header = ["", *header[:-1]]
+        if grid.spaced and names:
+            header = _aligned(source, header, body)
         width = _width(header)
         for name in names:
             position_of(source, header[:width], name)
@@ -174,7 +177,8 @@ def _is_units(rows: list[Row]) -> bool:
     for unit, *cells in zip(*rows, strict=True):
         (measured if _are_numbers(cells) else others).append(unit)
     plausible = len(measured) > len(others) or all(map(NO_UNIT.fullmatch, others))
-    return plausible and any(map(_is_word, measured))
+    dashes = set(rows[0]) - {""} == {"-"}  # for quantities that have no unit
+    return plausible and (any(map(_is_word, measured)) or dashes)
 
 
 def _has_row_names(header: Row, body: pd.DataFrame, quoted: bool) -> bool:
@@ -184,6 +188,18 @@ def _has_row_names(header: Row, body: pd.DataFrame, quoted: bool) -> bool:
     names = body.iloc[:, 0]
     like_names = quoted or counts_rows(names) or all(map(_is_word, names.head(HEAD)))
     return like_names and names.is_unique and bool((body.iloc[:, -1] != "").all())
+
+
+def _aligned(source: str, header: Row, body: pd.DataFrame) -> Row:
+    """Between blanks, a comment's mark or a name of two words would shift the other names."""
+    if body.empty or not header[-1] or (body.iloc[:, -1] != "").any():
+        return header
+    if not re.search(r"\w", header[0]):
+        return _aligned(source, header[1:], body.iloc[:, :-1]) + [""]
+    raise ValueError(
+        f"{source}: the header has {len(header)} words, and no row as many values; "
+        "put quotes around a name that holds a space"
+    )
 
 
 def _is_title(row: Row) -> bool:

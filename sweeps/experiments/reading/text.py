@@ -44,14 +44,17 @@ def grid(source: str, text: str, dialect: Dialect) -> Grid:
     doubtful = "" if separator == ";" else ","
     if separator != "," and "," in body and DECIMAL_COMMA.search(body):
         doubtful += "."
-    settled = given or dialect.decimal or separator != ","
+    names = [_names_in_comment(line, separator, cells.shape[1]) for line in comments[-HEAD:]]
+    named = bool(names and names[-1] and "," in comments[-1])
+    settled = given or dialect.decimal or separator != "," or named
     return Grid(
         cells,
-        comments=[_names_in_comment(line, separator, cells.shape[1]) for line in comments[-HEAD:]],
+        comments=names,
         doubtful=doubtful,
         width_with_decimal_commas=0 if settled else _width_with_decimal_commas(lines),
         first_cell_quoted=lines[-1].startswith('"'),
         quotes='"' in body,
+        spaced=separator == " ",
     )
 
 
@@ -113,7 +116,8 @@ def _spaced(lines: list[str]) -> bool:
     """Whether the lines, below any title, have equally many words."""
     widths = [len(line.split()) for line in lines]
     usual = Counter(reversed(widths)).most_common(1)[0][0]
-    one_name = widths[0] == 1 and not lines[-1].startswith('"q" ')  # over a series in each cell
+    indexed = lines[0].startswith(" ") or lines[-1].startswith('"q" ')
+    one_name = widths[0] == 1 and not indexed  # over a series in each cell
     return usual > 1 and not one_name and set(widths[widths.index(usual) :]) == {usual}
 
 

@@ -41,7 +41,7 @@ WRITERS = {
     "a.zip": (lambda path: zipped(path, a=TEXT), ["u", "y"]),
     "a.npy": (lambda path: np.save(path, VALUES.astype(">f8")), [0, 1]),
     "fields.npy": (lambda path: np.save(path, FRAME.to_records(index=False)), ["u", "y"]),
-    "a.npz": (lambda path: np.savez_compressed(path, u=U, y=Y, other=np.ones(9)), ["U", "y"]),
+    "a.npz": (lambda path: np.savez_compressed(path, u=[U], y=Y, other=np.ones(9)), ["U", "y"]),
     "matrix.npz": (lambda path: np.savez(path, m=VALUES, dt=0.1), ["m[0]", 1]),
     "a.mat": (lambda path: savemat(path, {"Ts": 4, "u": U, "y": Y[:, None]}), ["u", "y"]),
     "old.mat": (lambda path: savemat(path, {"m": VALUES}, format="4"), [0, 1]),

@@ -39,6 +39,7 @@ FORMS = {
     "padded quotes": PLAIN.replace(",1.5", ', "1.5"'),
     "units": PLAIN.replace("y\n", "y\n,V,1/s\n"),
     "units in brackets": EUROPEAN.replace("y\n", "y\n[-];[m/s];[°C]\n"),
+    "no units": PLAIN.replace("y\n", "y\n,-,-\n"),
     "footer": PLAIN + "# end of run, 3 rows\n",
     "title above spaces": "Tank measurements of last week\n" + PLAIN.replace(",", " "),
     "trailing comma": PLAIN.replace("\n", ",\n"),
@@ -108,6 +109,7 @@ def test_objects_from_python():
         ('u,note\n1,"open\n2,x\n', ["u"], 'a " is out of place'),
         ("u,y\nNA,NA\n1,2\n", ["u"], "row 2, column 'u': the value is missing"),
         ("# u y\n1 2\n3 x\n", ["y"], "row 3, column 'y': 'x' is not a plain number"),
+        ("time (s) u y\n0 1 2\n1 3 4\n", ["u"], "the header has 4 words"),
         ("speed,y\n1,2\n", ["sped"], "no column 'sped'; did you mean 'speed'"),
         ("u,u\n1,2\n", ["u"], "2 columns named 'u'"),
         ("u,y\n1,2\n", [2], "no column 2"),
@@ -129,10 +131,13 @@ def test_what_cannot_be_read_is_named(text, columns, message):
     [
         ("# u y reference\n1 10 100\n2 20 200\n", ["u", "y"], {}, [[1, 10], [2, 20]]),
         ("# made today\n# u,y\n1 10\n2 20\n", ["y"], {}, [[10], [20]]),
+        ("% u y r\n1 10 100\n2 20 200\n", ["u", "y"], {}, [[1, 10], [2, 20]]),
+        ("# valve position,flow rate\n1,10\n2,20\n", ["flow rate"], {}, [[10], [20]]),
         ("#u,y\n1,10\n2,20\n", ["u"], {}, [[1], [2]]),
         ("#,u\n1,10\n2,20\n", ["u"], {}, [[10], [20]]),
         ('"u","y"\n"1",0.5,20.1\n"7",0.6,20.4\n', ["u", "y"], {}, [[0.5, 20.1], [0.6, 20.4]]),
         ('"u"\n"1" 0.5\n"2" 0.6\n', ["u"], {}, [[0.5], [0.6]]),
+        (" u\n0 0.5\n1 0.6\n", ["u"], {}, [[0.5], [0.6]]),
         ("u y\n1 0.5 3\n2 0.6 4\n", ["u"], {}, [[0.5], [0.6]]),
         ("1,5\n2,5\n", [0, 1], {}, [[1, 5], [2, 5]]),
         ("1,5\n2,5\n", [0], {"separator": ","}, [[1], [2]]),
@@ -201,7 +206,8 @@ def by_pandas(values, names, separator, draw):
 
 def by_numpy(values, names, separator, draw):
     header = draw(st.sampled_from([separator, " ", ","])).join(names or ())
-    comments = draw(st.sampled_from(["# ", ""])) if separator in header else "# "
+    marks = ["# ", "#", ""] + (["% ", "// "] if separator == " " else [])
+    comments = draw(st.sampled_from(marks)) if separator in header else "# "
     np.savetxt(text := io.StringIO(), values, delimiter=separator, header=header, comments=comments)
     return text.getvalue(), {"header": bool(names)}, 0
 
