@@ -15,7 +15,8 @@ import sweeps
 from common import Row, cpu_seconds, one_core, print_table, process_seconds
 from rnn_kernels.surfaces import two_weights
 from sweeps.experiments.network import Lddn
-from sweeps.experiments.surface.experiment import Axis, surface
+from sweeps.experiments.surface.experiment import surface
+from sweeps.experiments.surface.parameters import Axis
 
 REFERENCE = Path(__file__).parents[1] / "tests/reference/surfaces.json"
 LDDN = json.loads(REFERENCE.read_text())["lddn"]

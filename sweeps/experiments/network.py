@@ -1,4 +1,7 @@
-"""How a spec describes an LDDN (Phan and Hagan, eq. 51-52). Layers and inputs count from 1."""
+"""How a spec describes a layered digital dynamic network (LDDN; Phan and Hagan, eq. 51-52).
+
+Layers and inputs count from 1. docs/identify.md has the format.
+"""
 
 from functools import lru_cache
 from typing import Annotated, Literal, Self
@@ -22,7 +25,7 @@ class Part(BaseModel):
 
 
 class Connection(Part):
-    """IW comes from an input, LW from a layer. `weight[i][j]` joins element j to neuron i."""
+    """Weights from an input (IW) or a layer (LW). `weight[i][j]` joins element j to neuron i."""
 
     kind: Literal["IW", "LW"]
     to: PositiveInt
@@ -40,6 +43,8 @@ class Initial(Part):
 
 
 class Lddn(Part):
+    """A network: layers, and delayed connections into them from inputs and from layers."""
+
     layer_sizes: list[Size] = Field(min_length=1)
     connections: list[Connection] = Field(min_length=1)
     activations: list[Literal["linear", "tanh", "logistic"]] | None = None  # tanh, the last linear

@@ -141,7 +141,7 @@ def differentiate(
 
 
 def gradient(network: Network, batch: Batch, weights: ArrayLike | None = None) -> Floats:
-    """Of the SSE, by every weight."""
+    """The gradient of the SSE, by every weight."""
     values = chosen(network, weights)
     result = np.zeros(len(values))
     run(network.wiring, values, batch)
@@ -150,7 +150,7 @@ def gradient(network: Network, batch: Batch, weights: ArrayLike | None = None) -
 
 
 def jacobian(network: Network, batch: Batch, weights: ArrayLike | None = None) -> Floats:
-    """Of the scored outputs: [time][output][weight]."""
+    """The derivatives of the scored outputs: [time][output][weight]."""
     wiring, values = network.wiring, chosen(network, weights)
     rows = np.empty((batch.targets.size, len(values) + 1))
     run(wiring, values, batch)

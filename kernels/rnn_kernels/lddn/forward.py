@@ -1,4 +1,4 @@
-"""Simulation of an LDDN.
+"""Simulation of a layered digital dynamic network.
 
 Kernels that allocate nothing are compiled without reference counting (`_nrt=False`), which would
 otherwise cost more than a small network's arithmetic.

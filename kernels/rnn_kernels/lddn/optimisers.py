@@ -37,7 +37,7 @@ class Problem(NamedTuple):
 
 @jit
 def stable(wiring: Wiring, weights: Floats, states: NDArray[np.int64]) -> bool:
-    """All poles are inside the unit circle exactly if some power of A has a norm below 1."""
+    """Whether all poles are inside the unit circle: some power of A then has a norm below 1."""
     power = transitions(wiring, weights.reshape(1, -1), states)[0]
     for _ in range(30):
         size = dot(power, power, power.size)
@@ -49,7 +49,7 @@ def stable(wiring: Wiring, weights: Floats, states: NDArray[np.int64]) -> bool:
 
 @jit(inline=True, _nrt=False)
 def dot(a: Floats, b: Floats, n: int) -> float:
-    """Of the first n elements."""
+    """The dot product of the first n elements."""
     totals = splat(0.0, 8)
     for i in range(0, n - 7, 8):
         totals = fma(load(a, i, 8), load(b, i, 8), totals)
@@ -61,7 +61,7 @@ def dot(a: Floats, b: Floats, n: int) -> float:
 
 @jit
 def loss(problem: Problem, weights: Floats) -> float:
-    """Infinite where the stability constraint forbids the weights. It fills the tape."""
+    """The penalised MSE; infinite where the stability constraint is broken. It fills the tape."""
     if len(problem.states) and not stable(problem.wiring, weights, problem.states):
         return np.inf
     total = run(problem.wiring, weights, problem.batch) / problem.samples
@@ -72,7 +72,7 @@ def loss(problem: Problem, weights: Floats) -> float:
 
 @jit
 def loss_gradient(problem: Problem, weights: Floats) -> Floats:
-    """Call `loss` with the same weights first."""
+    """The gradient of `loss`, which must have been called with the same weights."""
     gradient = np.zeros(len(weights))
     adjoint = np.zeros(problem.batch.tape.size)
     backpropagate(problem.wiring, weights, problem.batch, adjoint, gradient)

@@ -119,7 +119,7 @@ class Trainer(NamedTuple):
         return self.minimise(problem, weights, iterations, penalty)
 
     def revived(self, weights: Floats, drawn: Floats) -> Floats:
-        """Beside a linear path a penalty can empty a neuron, and no gradient would refill it."""
+        """With each neuron that the penalty has emptied drawn anew: no gradient would refill it."""
         wiring = self.network.wiring
         largest = np.maximum.reduceat(np.abs(weights), wiring.first[:-1])
         return np.where((largest < 0.01)[wiring.neurons] & ~self.direct, drawn, weights)

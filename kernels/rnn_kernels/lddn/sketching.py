@@ -4,7 +4,6 @@ The Jacobian's rows are added up in small groups, with random signs (a count ske
 sample of the rows, that misses no rare event, such as the moment after a step in the input.
 """
 
-
 from rnn_kernels.codegen.jit import jit
 from rnn_kernels.codegen.simd import fma, load, splat, store
 from rnn_kernels.lddn.derivatives import Tangents, slope, slot

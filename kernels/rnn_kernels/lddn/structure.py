@@ -1,4 +1,4 @@
-"""An LDDN as tables that a kernel walks.
+"""A layered digital dynamic network (LDDN) as tables that a kernel walks.
 
 Signals live on a tape with one row per time step: [1, inputs..., neurons...]. Neurons stand in the
 order in which they are evaluated. A bias is a weight on the constant 1, so a neuron's net input
@@ -31,6 +31,8 @@ class Link(NamedTuple):
 
 
 class Record(NamedTuple):
+    """One stretch of a plant's inputs and outputs."""
+
     inputs: Floats  # [time][input]
     outputs: Floats  # [time][output]
 
@@ -75,6 +77,8 @@ class Wiring(NamedTuple):
 
 
 class Network(NamedTuple):
+    """An architecture with its given weights and initial conditions. `build` makes one."""
+
     wiring: Wiring
     weights: Floats
     names: list[str]  # "LW1,2(3)[0,1]" is element [0,1] from layer 2 to layer 1 at delay 3; "b1[0]"

@@ -19,10 +19,11 @@ NO_POINTS: Points = (np.empty(0, np.intp), np.empty(0))
 
 
 def explainable(model: Model) -> bool:
+    """Whether the network is small enough for its poles to be found at every valley."""
     return model.network.wiring.depth * len(model.network.wiring.activation) <= MAX_STATES
 
 
-def survey(
+def valleys_in(
     surface: Surface, model: Model | None, w1: Floats, w2: Floats, cells: Floats, budget: int
 ) -> tuple[Columns, Columns, int]:
     """The valleys in these rows, the predictions, and how many rows could not be resolved."""
@@ -70,6 +71,7 @@ def survey(
 def _predictions(
     model: Model, scanned: Scan, w1: Floats, budget: int
 ) -> Iterator[tuple[str, Points]]:
+    """Each kind of prediction that applies to this model, with its points."""
     wiring, w2, p = model.network.wiring, scanned.w2, model.inputs[:, 0]
     if model.paper:
         yield "stability", theory.stability_edges(w2)
@@ -138,7 +140,7 @@ def largest_poles(model: Model, w1: Floats, w2: Floats) -> np.ndarray:
 def _kinds(
     model: Model, found: Valleys, poles: np.ndarray, root: Floats, sample: Floats, intrinsic: Floats
 ) -> np.ndarray:
-    """The last three arguments are distances to predictions."""
+    """Each valley's kind. The last three arguments are its distances to predictions."""
     reach = 2 * np.nan_to_num(found.width) + 1e-6
     if not model.linear:  # these predictions are rough, and shallow valleys very wide
         reach = np.clip(reach, 0.1, 0.3)
@@ -158,6 +160,7 @@ def _kinds(
 
 
 def _mend_floors(model: Model, valleys: Columns) -> None:
+    """Give root valleys that are narrower than the spacing of floats their true floor."""
     p, d = model.inputs[:, 0], model.targets[:, 0]
     (narrow,) = np.nonzero((valleys["kind"] == "root") & ~(valleys["width"] > NARROW))
     for r in theory.frozen_roots(p) if len(narrow) else ():

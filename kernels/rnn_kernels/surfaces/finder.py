@@ -43,6 +43,8 @@ class Scan(NamedTuple):
 
 
 class Valleys(NamedTuple):
+    """Local minima along w1, in order of row and then w1."""
+
     row: Ints
     w1: Floats
     log10_sse: Floats
@@ -89,6 +91,7 @@ def scan(probe: Probe, w1: Floats, w2: Floats, budget: int, cells: Floats | None
 
 
 def valleys(found: Scan) -> Valleys:
+    """The minima among a scan's changes of slope, refined and measured."""
     row, w1, left, right = _refined(found, SLOPE)
     reading = found.probe(w1, found.w2[row])
     level = reading[LEVEL]
@@ -154,6 +157,7 @@ def nearest(row: Ints, w1: Floats, among_row: Ints, among_w1: Floats) -> tuple[I
 
 
 def _seeds(w1: Floats, rows: int, cells: Floats | None) -> tuple[Floats, Ints]:
+    """Where a scan starts: evenly spaced points, and those around each minimum of the grid."""
     x = np.tile(np.linspace(w1[0], w1[-1], START + 1), rows)
     row = np.arange(rows).repeat(START + 1)
     if cells is not None:

@@ -21,11 +21,15 @@ def two_weight_network(name: str) -> Network:
 
 
 class Surface(NamedTuple):
+    """The SSE F over a plane, as functions for a grid and for single points."""
+
     cells: Callable[[Floats, Floats], Floats]  # w1[columns], w2[rows] -> log10 F as [row][column]
     probe: Probe
 
 
 class Model(NamedTuple):
+    """A network, a sequence, and the plane through its weights over which the SSE is mapped."""
+
     network: Network
     plane: Floats  # [3][weight]: the origin, and the directions of w1 and w2
     inputs: Floats  # [time][input]
@@ -65,7 +69,7 @@ class Model(NamedTuple):
         return self._replace(network=at_rest, inputs=impulse, targets=targets, average=True)
 
     def surface(self, empty: Callable = np.empty) -> Surface:
-        """`empty` allocates the two-weight nets' cells, which cost little more than memory."""
+        """Its surface. `empty` allocates the two-weight nets' cells, where memory is the cost."""
         from rnn_kernels.surfaces import slices, two_weights
 
         @cache

@@ -1,4 +1,4 @@
-"""The SSE of any LDDN over a plane of its weights, for a vector of points at once.
+"""The SSE of any layered network over a plane of its weights, for a vector of points at once.
 
 The kernel walks the tables of `lddn.structure`, so one compilation serves every architecture. It
 has its own loop for eq. 51 because most weights are the same in every lane and need no vector.
@@ -36,6 +36,8 @@ HUGE, LARGE, SHRINK = 2.0**400, 2.0**250, 2.0**-100
 
 
 class Tables(NamedTuple):
+    """A network and its data, as the kernel reads them."""
+
     first: Indices  # neuron n's fixed weights start at [2n], and those that vary at [2n + 1]
     source: Indices
     activation: Indices
@@ -50,7 +52,7 @@ class Tables(NamedTuple):
 
 
 class Slice:
-    """`plane` is [3][weight]: the origin and the directions of w1 and w2."""
+    """A network's SSE over a plane, which is [3][weight]: its origin and two directions."""
 
     def __init__(
         self,
@@ -77,7 +79,7 @@ class Slice:
             np.ascontiguousarray(plane.T[order], float),
             network.history.flatten(),
             drive,
-            tape[wiring.depth :, : (1 + wiring.inputs) * (moves & outside).any()].copy(),
+            tape[wiring.depth :, : 1 + wiring.inputs if (moves & outside).any() else 0].copy(),
             np.array(targets, float, order="C").reshape(len(inputs), len(wiring.outputs)),
             np.ones(len(inputs)) if emphasis is None else np.array(emphasis, float),
             wiring.width,

@@ -1,21 +1,20 @@
 """The error surface of a recurrent network over two weights or directions, and its valleys."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
-from pydantic import Field
+import pyarrow as pa
 
 from rnn_kernels.surfaces import theory
 from rnn_kernels.surfaces.finder import Floats
 from rnn_kernels.surfaces.model import Model, Surface
-from sweeps.experiments.network import Lddn
-from sweeps.experiments.surface import setup as surface_setup
-from sweeps.experiments.surface.setup import MAX_LENGTH, Axis, Setup, Weight
-from sweeps.protocol import Data, Result, StoredTrial, experiment
+from sweeps.experiments.settings import takes
+from sweeps.experiments.surface.parameters import Parameters
+from sweeps.experiments.surface.setup import Setup, check, pooled, resolve
+from sweeps.protocol import Result, experiment
 
-Signal = list[float] | list[list[float]]
-Columns = str | int | list[str | int]
 Table = dict[str, Any]
 
 SHARD_CELLS = 1_000_000
@@ -24,7 +23,10 @@ PREVIEW = 800  # its rows and columns, at most
 
 
 def _budget(model: Model | None) -> int:
-    """Probes for a row. A linear net has under Q valleys a pole; a chaotic one has no bound."""
+    """How many points the valley finder may probe in a row.
+
+    A linear net has under Q valleys for each pole; a chaotic one has no bound.
+    """
     if model is None:
         return 400
     length = len(model.inputs)
@@ -33,19 +35,19 @@ def _budget(model: Model | None) -> int:
     return max(256, min(40_000, 2_000_000 // length))
 
 
-def _band(given: Mapping[str, Any], model: Model | None) -> int:
+def _shard_rows(parameters: Parameters, model: Model | None) -> int:
     """Rows in a shard: a million cells, or fewer if that would take over some seconds."""
-    rows, columns = surface_setup.shape(given)
-    probes = columns + given["valleys"] * _budget(model)
+    probes = parameters.columns + (_budget(model) if parameters.valleys else 0)
     if model is None:
         return max(1, 20_000 // probes)
     work = probes * len(model.inputs) * len(model.network.weights)
-    return max(1, min(SHARD_CELLS // columns, 2_000_000_000 // work))
+    return max(1, min(SHARD_CELLS // parameters.columns, 2_000_000_000 // work))
 
 
 def _shards(given: Mapping[str, Any]) -> int:
-    model = None if given["around"] else surface_setup.resolve(given, 0, rehearsal=True).model
-    return -(-surface_setup.shape(given)[0] // _band(given, model))
+    parameters = Parameters.of(given)
+    model = None if parameters.around else resolve(parameters, 0, dry_run=True).model
+    return math.ceil(parameters.rows / _shard_rows(parameters, model))
 
 
 def _combine(shards: list[dict[str, Any]]) -> dict[str, Any]:
@@ -57,36 +59,20 @@ def _combine(shards: list[dict[str, Any]]) -> dict[str, Any]:
 @experiment(
     revision=1,
     keeps=("weights", "curves"),
-    check=surface_setup.check,
+    check=lambda given: check(Parameters.of(given)),
     preload=("pyarrow.pandas_compat", "pandas", "numpy.random", "rnn_kernels.surfaces.slices"),
     views=("surface",),
     shards=_shards,
     combine=_combine,
 )
-def surface(
-    net: Literal["linear", "tanh"] | Lddn = "linear",
-    w1: Axis = Axis(),  # noqa: B008
-    w2: Axis = Axis(),  # noqa: B008
-    origin: list[Weight] | None = None,
-    inputs: Signal | None = None,
-    targets: Signal | None = None,
-    plant: Literal["maglev", "noise"] | None = None,
-    length: Annotated[int, Field(ge=2, le=MAX_LENGTH)] | None = None,
-    data: Data | None = None,
-    input: Columns = "input",
-    output: Columns = "output",
-    average: bool = False,
-    around: StoredTrial | None = None,
-    valleys: bool = True,
-    seed: int = 0,
-    shard: int = 0,
-) -> Result:
-    """docs/surfaces.md describes the parameters and the tables."""
-    given = dict(locals())
-    setup = surface_setup.resolve(given, seed)
-    terrain, band = setup.surface(), _band(given, setup.model)
+@takes(Parameters)
+def surface(*, seed: int = 0, shard: int = 0, **given: Any) -> Result:
+    """Map one band of a surface's rows, and find its valleys. See docs/surfaces.md."""
+    parameters = Parameters(**given)
+    setup = resolve(parameters, seed)
+    mapped, band = setup.surface(), _shard_rows(parameters, setup.model)
     xs, ys = setup.w1.values, setup.w2.values[shard * band :][:band]
-    cells = terrain.cells(xs, ys)
+    cells = mapped.cells(xs, ys)
 
     row, column = np.unravel_index(cells.argmin(), cells.shape)
     metrics = {
@@ -94,13 +80,15 @@ def surface(
         "lowest_w1": xs[column],
         "lowest_w2": ys[row],
     }
-    tables = {"cells": _cell_table(xs, ys, cells)} | (_descriptions(setup) if shard == 0 else {})
+    tables: dict[str, Any] = {"cells": _cell_table(xs, ys, cells)}
+    if shard == 0:
+        tables |= _descriptions(setup)
     if len(xs) * len(setup.w2.values) > DRAWABLE_CELLS:
-        down, across = (-(-len(line.values) // PREVIEW) for line in (setup.w2, setup.w1))
+        down, across = (math.ceil(len(line.values) / PREVIEW) for line in (setup.w2, setup.w1))
         rows = slice(-shard * band % down, None, down)
         tables["preview"] = _cell_table(xs[::across], ys[rows], cells[rows, ::across])
-    if valleys and len(xs) > 1:
-        found, predicted, unresolved = _valleys(setup, terrain, ys, cells)
+    if parameters.valleys and len(xs) > 1:
+        found, predicted, unresolved = _valleys(setup, mapped, ys, cells)
         tables |= {"valleys": found, "predictions": predicted}
         if "sequence" in tables:
             tables["roots"] = _roots(tables["sequence"]["input"])
@@ -108,19 +96,18 @@ def surface(
     return Result(metrics, tables)
 
 
-def _cell_table(xs: Floats, ys: Floats, cells: Floats) -> Any:
-    """w1 is one chunk, used over and over: fresh pages cost as much as the linear net does."""
-    import pyarrow as pa
-
+def _cell_table(xs: Floats, ys: Floats, cells: Floats) -> pa.Table:
+    """A row for each cell. w1 repeats one chunk: fresh pages cost as much as a linear net does."""
     rows = max(1, min(len(ys), 2**15 // len(xs)))
     w1 = [pa.array(np.tile(xs, rows))] * (len(ys) // rows + 1)
-    w2 = surface_setup.pooled(cells.shape)
+    w2 = pooled(cells.shape)
     w2[:] = ys[:, None]
     columns = [pa.chunked_array(w1)[: cells.size], w2.ravel(), cells.ravel()]
     return pa.table(columns, names=["w1", "w2", "log10_sse"])
 
 
 def _descriptions(setup: Setup) -> dict[str, Table]:
+    """The tables that say what the axes and the data are."""
     lines, model = (setup.w1, setup.w2), setup.model
     tables: dict[str, Table] = {
         "axes": {
@@ -143,23 +130,24 @@ def _roots(p: Floats) -> Table:
     return {"root": roots, "frozen_at": np.array([theory.freezing_time(p, r) for r in roots], int)}
 
 
-def _valleys(setup: Setup, terrain: Surface, ys: Floats, cells: Floats) -> tuple[Table, Table, int]:
+def _valleys(setup: Setup, mapped: Surface, ys: Floats, cells: Floats) -> tuple[Table, Table, int]:
+    """The valleys in these rows, the predictions, and how many rows could not be resolved."""
     from rnn_kernels.surfaces import explain, minimum
 
     budget, xs = _budget(setup.model), setup.w1.values
     block = max(1, 1_500_000 // budget)  # rows whose probes fit in memory together
-    *parts, unresolved = zip(
-        *(
-            explain.survey(terrain, setup.model, xs, ys[at:][:block], cells[at:][:block], budget)
-            for at in range(0, len(ys), block)
-        ),
-        strict=True,
-    )
-    found, predicted = (
-        {k: np.concatenate([t[k] for t in part]) for k in part[0]} for part in parts
-    )
+    parts = [
+        explain.valleys_in(mapped, setup.model, xs, ys[at:][:block], cells[at:][:block], budget)
+        for at in range(0, len(ys), block)
+    ]
+    valleys, predictions, unresolved = zip(*parts, strict=True)
+    found, predicted = _joined(valleys), _joined(predictions)
     found["kind"] = found["kind"].astype("U12")
     if setup.model and len(found["w1"]):
-        best = minimum.true_minimum(terrain, setup.model, xs, setup.w2.values, found)
+        best = minimum.true_minimum(mapped, setup.model, xs, setup.w2.values, found)
         found["kind"][best] = "minimum"
     return found, predicted, sum(unresolved)
+
+
+def _joined(tables: Sequence[Table]) -> Table:
+    return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}

@@ -220,7 +220,7 @@ def test_refused_before_any_work(tmp_path, params, message):
         sweeps.run({"experiment": "surface", "params": params}, out=tmp_path)
 
 
-def test_shards_of_a_file_join_into_one_surface(shared_ray, tmp_path):
+def test_shards_of_a_file_join_into_one_surface(tmp_path):
     pd.DataFrame({"u": Q15["inputs"], "y": Q15["targets"]}).to_csv(tmp_path / "plant.csv")
     w1, w2 = np.linspace(-3, 3, 30_000), np.linspace(-2, 2, 81)
     data = {"data": str(tmp_path / "plant.csv"), "input": "u", "output": "y"}
@@ -241,7 +241,7 @@ def test_shards_of_a_file_join_into_one_surface(shared_ray, tmp_path):
     assert_allclose(valleys.w1, whole["valleys"].w1, atol=1e-9)
 
 
-def test_around_a_trial_whose_weights_were_not_kept(shared_ray, tmp_path):
+def test_around_a_trial_whose_weights_were_not_kept(tmp_path):
     task = {"length": 20, "key_length": 10, "set_size": 10, "max_epochs": 5}
     trained = sweeps.run({"experiment": "latching", "params": task}, out=tmp_path / "t").iloc[0]
     around = {"results": str(tmp_path / "t"), "trial": trained.trial}
