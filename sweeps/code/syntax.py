@@ -50,6 +50,7 @@ def outline(source: bytes) -> Outline:
     )
     texts = {literal for literal in literals if isinstance(literal, str)}
     imports = tuple(each for node in nodes for each in _imports(node))
+    tree.body = [statement for statement in tree.body if not _starts_sweep(statement)]
     usage = ast.get_docstring(tree) if "docopt" in words else None  # it holds the defaults
     return Outline(
         digest(f"{_spelling(tree)}{usage}"), imports, frozenset(texts), words, _dated(tree)
@@ -105,6 +106,14 @@ def _effective(value: object) -> object:
         if not isinstance(item, ast.Pass)
         if not (isinstance(item, ast.Expr) and isinstance(item.value, ast.Constant))
     ]
+
+
+def _starts_sweep(statement: ast.stmt) -> bool:
+    """Whether it is an `if __name__ == "__main__":` that holds a spec, and so no trial's code."""
+    if not isinstance(statement, ast.If) or statement.orelse:
+        return False
+    is_main = ast.unparse(statement.test) == "__name__ == '__main__'"
+    return is_main and "sweeps.run(" in ast.unparse(statement)
 
 
 def _words(tree: ast.AST) -> frozenset[str]:

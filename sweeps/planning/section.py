@@ -32,6 +32,8 @@ Names = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str)
 
 
 class Section(BaseModel):
+    """A level of a spec. An unknown key is refused, and an empty one has its default."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     @model_validator(mode="before")

@@ -1,6 +1,7 @@
 """What a spec may say, and reading one from a name, a file or a dict."""
 
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping
@@ -35,6 +36,11 @@ MAX_BYTES = 2**21
 MAX_VALUES = 2_000_000
 MAX_DEPTH = 32
 SMALLEST_SHARE = 0.0001  # of a resource, in Ray
+HIDDEN_CAUSES = {
+    r"^ *\t": "is indented with a tab; use spaces",
+    r"^ *\xa0|:\xa0": "has a no-break space; type an ordinary one",
+    r"^```": "is a Markdown fence; delete it",
+}
 
 
 def _command(given: Any) -> str | list[str]:
@@ -162,6 +168,7 @@ class Origin:
 
 
 def read(source: Any, overrides: Mapping[str, Any] | None = None) -> tuple[Spec, Origin]:
+    """From a packaged name, a file or a dict. `overrides` are those of `--set`."""
     if isinstance(source, Mapping):
         given = source.get("experiment")
         name = name_of(given) if callable(given) else str(given or "command").rpartition(":")[2]
@@ -169,6 +176,8 @@ def read(source: Any, overrides: Mapping[str, Any] | None = None) -> tuple[Spec,
     else:
         path = locate(source)
         raw, name, folder = parse(path.read_bytes(), str(source)), path.stem, path.parent
+        if raw is None:
+            raise SpecError(f"{source} is empty")
         if not isinstance(raw, dict):
             raise SpecError(f"{source} must hold keys such as `experiment:`, not {brief(raw)}")
     for key, value in (overrides or {}).items():
@@ -201,6 +210,8 @@ def _refuse_unknown_keys(raw: Mapping[str, Any]) -> None:
                 continue
             value = "" if isinstance(given[key], Mapping) else f" = {brief(given[key])}"  # secrets
             advice = suggestion(key, keys)
+            if "\xa0" in str(key):
+                advice = "it has a no-break space; type an ordinary one"
             if key in homes:
                 home = f"under {homes[key]}" if homes[key] else "at the top of the spec"
                 advice = f"it belongs {home}. Here, choose from: {', '.join(keys)}"
@@ -246,9 +257,19 @@ def parse(text: str | bytes, where: str) -> Any:
         return yaml.load(text)
     except (YAMLError, ValueError) as error:
         cause = str(error).split("\nTo suppress this check")[0].strip()
-        raise SpecError(f"{where} is not valid YAML: {cause}") from None
+        raise SpecError(f"{where} is not valid YAML: {cause}{_hidden_cause(text)}") from None
     except RecursionError:
         raise SpecError(f"{where} is nested more than {MAX_DEPTH} deep") from None
+
+
+def _hidden_cause(text: str | bytes) -> str:
+    """What YAML's own message does not show."""
+    lines = (text if isinstance(text, str) else text.decode(errors="replace")).splitlines()
+    for number, line in enumerate(lines, 1):
+        for pattern, advice in HIDDEN_CAUSES.items():
+            if re.search(pattern, line):
+                return f"\nLine {number} {advice}."
+    return ""
 
 
 def assignments(texts: list[str], option: str = "--set") -> dict[str, Any]:

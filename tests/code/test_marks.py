@@ -117,3 +117,9 @@ def test_a_file_mark_is_frozen():
 def test_a_docstring_that_holds_the_defaults_counts():
     script = '"""--rate R  [default: {}]"""\nfrom docopt import docopt\ndocopt(__doc__)'
     assert of_file(script.format(1)) != of_file(script.format(2))
+
+
+def test_a_main_block_counts_unless_it_starts_the_sweep():
+    block = PLAIN + "if __name__ == '__main__': {}"
+    assert of_file(block.format("sweeps.run({'repeats': 2})")) == of_file(PLAIN)
+    assert of_file(block.format("job(1)")) != of_file(block.format("job(2)"))

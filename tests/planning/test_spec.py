@@ -234,8 +234,10 @@ def test_mistakes_are_named(spec, message):
         ),
         ("repeats: 1\nrepeats: 2", "duplicate key"),
         ("grid: [", "not valid YAML"),
+        ("grid:\n\tx: [1]", "Line 3 is indented with a tab"),
+        ("repeats:\xa02\nseed: 1", "Line 2 has a no-break space"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_absurd_or_broken_specs_are_refused_quickly(project, text, message):
     start = time.process_time()
