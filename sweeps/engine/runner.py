@@ -125,7 +125,7 @@ def carry_out(
         backlog = Backlog(recorder.split)
         scheduler = _scheduler(plan, store, survey, backlog)
         execution = Execution(plan, scheduler, backlog, recorder, watch, progress, survey)
-        execution.save()
+        execution.save(final=True)
         with mirror.following() if mirror else nullcontext():
             if accepted:
                 accepted()
