@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from sweeps.api import run as run
     from sweeps.engine.dropping import drop as drop
     from sweeps.engine.replaying import replay as replay
+    from sweeps.engine.search.gp_sampler import GPSampler as GPSampler
     from sweeps.engine.stored import stored as stored
     from sweeps.errors import SpecError as SpecError
     from sweeps.errors import SweepError as SweepError
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 # Imported on first use: a worker needs no pandas, and `sweeps --help` needs none of it.
 _HOMES = {
     "Data": "protocol",
+    "GPSampler": "engine.search.gp_sampler",
     "Result": "protocol",
     "SpecError": "errors",
     "StoredTrial": "protocol",

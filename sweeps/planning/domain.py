@@ -79,6 +79,8 @@ class Dimension:
         """What stands at a place from 0 to 1."""
         if self.count and not self.log:
             return self.nth(min(int(place * self.count), self.count - 1))
+        if place in (0, 1):  # exactly, whatever the logarithm's rounding
+            return self.distribution.high if place else self.distribution.low
         low, high = self._ends
         value = low + place * (high - low)
         value = math.exp(value) if self.log else value
@@ -196,4 +198,4 @@ class Domain:
 def key(proposal: Mapping[str, Any]) -> str:
     """Equal for proposals that differ only by rounding."""
     rounded = {k: float(f"{v:.12g}") if type(v) is float else v for k, v in proposal.items()}
-    return json.dumps(rounded, sort_keys=True)
+    return json.dumps(rounded, sort_keys=True, default=repr)

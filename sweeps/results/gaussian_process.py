@@ -21,8 +21,7 @@ OFFSET_VARIANCE = 0.01  # of the unknown constant mean
 LEAST_NOISE = 1e-6
 NOISE, NOISE_SPREAD = 1e-3, 3.0
 VARIANCE_SPREAD = 1.0
-LENGTH_SPREAD = 0.7
-EVALUATIONS = 20  # of the likelihood, in one fit
+MOST_SPREADS = 3  # how far a size may move from its prior
 
 
 class Term(NamedTuple):
@@ -49,18 +48,23 @@ class Kernel(NamedTuple):
     def variance(self) -> float:
         return OFFSET_VARIANCE + sum(term.variance for term in self.terms)
 
-    def fitted(self, x: Array, y: Array) -> "Kernel":
-        """The most probable kernel given the data, with log-normal priors around this one."""
+    def fitted(
+        self, x: Array, y: Array, evaluations: int = 20, length_spread: float = 0.7
+    ) -> "Kernel":
+        """The most probable kernel given the data, with log-normal priors around this one.
+
+        evaluations: of the likelihood, at most.
+        """
         centre = np.log([*(v for t in self.terms for v in (t.variance, *t.lengths)), self.noise])
-        spreads = [[VARIANCE_SPREAD, *[LENGTH_SPREAD] * len(t.lengths)] for t in self.terms]
+        spreads = [[VARIANCE_SPREAD, *[length_spread] * len(t.lengths)] for t in self.terms]
         spread = np.concatenate([*spreads, [NOISE_SPREAD]])
 
         def loss(scaled: Array) -> tuple[float, Array]:
             value, gradient = self._with(centre + spread * scaled).surprise(x, y)
             return value + scaled @ scaled / 2, gradient * spread + scaled
 
-        options = {"maxfun": EVALUATIONS, "ftol": 1e-3}
-        bounds = [(-4, 4)] * len(centre)
+        options = {"maxfun": evaluations, "ftol": 0.02 / evaluations}
+        bounds = [(-MOST_SPREADS, MOST_SPREADS)] * len(centre)
         found = minimize(
             loss, 0 * centre, method="L-BFGS-B", jac=True, bounds=bounds, options=options
         )
@@ -114,22 +118,42 @@ class Posterior:
     Results that are awaited at `pending` change no mean, but leave less to be learnt near them.
     """
 
-    def __init__(self, kernel: Kernel, x: Array, y: Array, pending: Array | None = None) -> None:
-        self.kernel, self.known = kernel, len(x)
+    def __init__(
+        self, kernel: Kernel, x: Array, y: Array, pending: Array | None = None, prior: float = 0.0
+    ) -> None:
+        """`prior` is the mean far from all data."""
+        self.kernel, self.known, self.prior = kernel, len(x), prior
         self.x = x if pending is None else np.vstack([x, pending])
         lower = _cholesky(kernel(self.x, self.x), kernel.noise)
-        self.weights = lapack.dpotrs(lower[: len(x), : len(x)], y, lower=True)[0]
+        self.weights = lapack.dpotrs(lower[: len(x), : len(x)], y - prior, lower=True)[0]
         self.whitening = lapack.dtrtri(lower, lower=True)[0]
 
     def mean(self, x: Array) -> Array:
-        return self.kernel(x, self.x[: self.known]) @ self.weights
+        return self.kernel(x, self.x[: self.known]) @ self.weights + self.prior
 
     def predict(self, x: Array) -> tuple[Array, Array]:
         """Means and standard deviations, without the noise (2.25, 2.26)."""
         covariance = self.kernel(x, self.x)
         whitened = blas.dtrmm(1.0, self.whitening, covariance.T, lower=True)
         variance = self.kernel.variance() - np.einsum("ij,ij->j", whitened, whitened)
-        return covariance[:, : self.known] @ self.weights, np.sqrt(np.maximum(variance, 1e-12))
+        mean = covariance[:, : self.known] @ self.weights + self.prior
+        return mean, np.sqrt(np.maximum(variance, 1e-12))
+
+    def left_out_errors(self) -> Array:
+        """Of predicting each value from the others (5.12)."""
+        return self.weights / (self.whitening[: self.known, : self.known] ** 2).sum(axis=0)
+
+
+def warped(losses: Array) -> Array:
+    """Standardised on a scale that is linear near the best and logarithmic far from it.
+
+    So a few huge losses do not hide the differences between the good ones.
+    """
+    gaps = losses / 8 - losses.min() / 8  # divided, so that nothing overflows
+    if not gaps.any():
+        return gaps
+    logarithms = np.log(gaps + 2 * np.median(gaps[gaps > 0]))
+    return (logarithms - logarithms.mean()) / logarithms.std()
 
 
 def one_thread() -> AbstractContextManager[Any]:

@@ -11,6 +11,7 @@ from sweeps.engine.search.readings import Readings
 from sweeps.engine.search.study import Study
 from sweeps.engine.search.table import Entry, Past
 from sweeps.errors import SpecError
+from sweeps.planning.domain import key
 from sweeps.planning.parameters import Setting, Value
 from sweeps.planning.plan import Plan
 from sweeps.trial import Task
@@ -173,6 +174,7 @@ class Dispatcher:
             medians, sign = self.medians[job] if job else [], self.study.judge.signs[0]
             text = optuna_trial.orders(number, given, self.plan.spec.seed, medians, sign)
             sent = {"candidate": Value("", number, text, text)}
+            steering["given"] = Value(key(given), None, None, None)
         return [
             Task(
                 self.plan.identity(setting | steering, phase, repeat),

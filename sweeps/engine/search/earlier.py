@@ -53,7 +53,9 @@ def _observations(plan: Plan, base: Setting, judge: Judge) -> list[Observation]:
         losses = judge.losses(means)
         if not all(map(math.isfinite, losses)):
             losses = [math.nan] * len(losses)
-        observations.append(Observation(proposals[name], -1, 1.0, losses, judge.excesses(means)))
+        observations.append(
+            Observation(proposals[name], -1 - len(observations), 1.0, losses, judge.excesses(means))
+        )
     observations.sort(key=lambda seen: math.inf if math.isnan(seen.losses[0]) else seen.losses[0])
     half = MOST_LEARNT // 2
     return (

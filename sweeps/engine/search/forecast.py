@@ -22,7 +22,10 @@ class Forecast:
     @classmethod
     def of(cls, model: Model, pending: Array, rng: np.random.Generator) -> Self | None:
         """None while too little is known. `pending` are the inputs of the running candidates."""
-        if len(model.observations) < P["few"] or not len(model.domain):
+        paced = any(seen.progress < 1 for seen in model.observations[:20])
+        if len(model.observations) + paced * len(pending) < (
+            P["first"] if paced else P["few"]
+        ) or not len(model.domain):
             return None
         used = model.subset(np.arange(len(model.observations)))
         losses = model.data()[1][used, : model.objectives]

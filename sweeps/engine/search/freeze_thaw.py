@@ -11,7 +11,7 @@ from typing import NamedTuple
 from sweeps.engine.search.candidate import Candidate
 from sweeps.engine.search.model import P
 
-P.update(rungs=(0.05, 0.15, 0.45, 1), bonus=0.7, skip=1, alpha=0, res=1, lead=0)
+P.update(rungs=(0.05, 0.15, 0.45, 1), bonus=0, skip=1, alpha=0, res=1, lead=0)
 WORTH_RESUMING = 0.1  # the least chance of a new best, once there are no more candidates to try
 
 

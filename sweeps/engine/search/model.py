@@ -19,6 +19,9 @@ MOST_FITTED = 150  # and in fitting the kernel
 REFIT_GROWTH = 1.15
 P: dict = dict(  # noqa: C408
     shift=0.7,
+    shift2=0,
+    cen=1,
+    first=8,
     fw=6,
     length=0.35,
     tlen=1.5,
@@ -108,17 +111,30 @@ class Model:
 
     def posterior(self, target: int, used: Rows, pending: Array | None = None) -> Posterior:
         """The process of one column of the targets, given the rows in `used`."""
-        x, targets = self.data()
-        values = targets[:, target]
-        scale = _warped if target < self.objectives else _signed
-        known = np.flatnonzero(~np.isnan(values))
+        known = np.flatnonzero(~np.isnan(self.data()[1][:, target]))
         # Fitting is the dear part, so it is done only when the data has grown by some share.
         count = _milestone(len(known))
+        is_failure = target == self.data()[1].shape[1] - 1
+        if is_failure:  # or when the first comes
+            count = max(count, 1 + int(self.data()[1][:, target].argmax()))
         if target not in self._kernels or self._kernels[target][0] != count:
-            rows = self.subset(known[:count], MOST_FITTED)
-            self._kernels[target] = count, self._prior(x[rows]).fitted(x[rows], scale(values[rows]))
-        rows = used[~np.isnan(values[used])]
-        return Posterior(self._kernels[target][1], x[rows], scale(values[rows]), pending)
+            x, y, prior = self._scaled(target, self.subset(known[:count], MOST_FITTED))
+            self._kernels[target] = count, self._prior(x).fitted(x, y - prior)
+        x, y, prior = self._scaled(target, np.intersect1d(used, known))
+        return Posterior(self._kernels[target][1], x, y, pending, prior)
+
+    def _scaled(self, target: int, rows: Rows) -> tuple[Array, Array, float]:
+        """Inputs, values of about unit size, and the value to expect far from them."""
+        x, targets = (array[rows] for array in self.data())
+        values = targets[:, target]
+        if target < self.objectives:
+            return x, _warped(values), P["shift2"] if (x[:, PROGRESS] < 1).any() else P["shift"]
+        if target == targets.shape[1] - 1:  # a candidate has failed or has not, at whatever step
+            latest = len(x) - 1 - np.unique(x[::-1, NUMBER], return_index=True)[1]
+            x, values = x[latest], values[latest]
+            x[:, PROGRESS] = 1
+        values = _signed(values)
+        return x, values, float(values.mean()) * P["cen"]
 
     def _prior(self, x: Array) -> Kernel:
         size = len(self.domain)
@@ -162,7 +178,7 @@ def _warped(losses: Array) -> Array:
         mid = np.median(warped)
         width = max(mid - warped.min(), 1e-9) * P["tail"]
         warped = np.where(warped > mid, mid + width * np.arcsinh((warped - mid) / width), warped)
-    return (warped - warped.mean()) / warped.std() - P["shift"]
+    return (warped - warped.mean()) / warped.std()
 
 
 def _signed(excesses: Array) -> Array:

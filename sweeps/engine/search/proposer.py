@@ -104,7 +104,7 @@ class Outlook:
         """Without a forecast it is all or nothing: curves that tell nothing yet must go on."""
         if not self._forecast:
             stopped = sum(candidate.state == "stopped" for candidate in self.unfinished)
-            return math.inf if stopped < P["few"] else -math.inf
+            return math.inf if stopped < P["first"] else -math.inf
         return self._best_new[1] if self._best_new else -math.inf
 
     def propose(self, number: int) -> Proposal:

@@ -35,6 +35,8 @@ class Readings:
         self.final: dict[str, Reading] = {}  # from the rows of those that will not go on
         self.by_step: dict[str, ByStep] = {}
         self.curves: dict[str, array[float]] = {}  # of the first objective, from step 1
+        self.unclaimed: dict[str, list[array[float]]] = {}  # stored curves of all the metrics
+        self.resumable = bool(store.manifest.checkpoints)
         self.returned_names: set[str] = set()
         self.logged_names: set[str] = set()
         self.successes = 0
@@ -45,7 +47,10 @@ class Readings:
         """None if the trial has yet to get there."""
         known = self.by_step.get(trial, {})
         ended = (reading for reading in known.values() if reading.state != "paused")
-        return known.get(step or 0) or next(ended, None) or self.final.get(trial)
+        reading = known.get(step or 0) or next(ended, None)
+        if not reading and trial in self.unclaimed and (reading := self._recovered(trial, step)):
+            self.by_step.setdefault(trial, {})[step or 0] = reading
+        return reading or self.final.get(trial)
 
     def has_run(self, trial: str) -> bool:
         return trial in self.stored and trial not in self.again
@@ -56,6 +61,7 @@ class Readings:
             retried = trial in self.again
             kept = {step: r for step, r in readings.items() if not retried or r.state == "paused"}
             self.by_step[trial] = kept
+            self.unclaimed.pop(trial, None)
 
     def logged(self, trial: str, first: int, steps: list[dict[str, Any]]) -> None:
         curve = self.curves.setdefault(trial, array("d"))
@@ -97,6 +103,18 @@ class Readings:
                 "epoch, or remove max_steps"
             )
 
+    def _recovered(self, trial: str, step: int | None) -> Reading | None:
+        """From its logged steps, where damage has cost the `candidates` table."""
+        curves, final = self.unclaimed[trial], self.final.get(trial)
+        length = len(curves[0])
+        if step and step != self.search.max_steps and length >= step:
+            logged = (
+                [value for value in curve[:step] if not math.isnan(value)] for curve in curves
+            )
+            values = [each[-1] if each else math.nan for each in logged]
+            return Reading("paused", values, step, self.resumable)
+        return final and final._replace(steps=length)
+
     def _require_logged(self, certain: bool) -> None:
         names = sorted(self.logged_names)
         for name in _missing(self.search.objectives, names, certain):
@@ -132,15 +150,20 @@ class Readings:
     def _read_curves(self, store: Store) -> None:
         if "progress" not in store.manifest.tables:
             return
-        folder, column = store.folder(), columns.metric_column(self.metrics[0], ["step"])
+        folder = store.folder()
         names = folder.schema("progress").names
-        if not {"step", column} <= set(names):
+        wanted = [columns.metric_column(name, ["step"]) for name in self.metrics]
+        if not {"step", wanted[0]} <= set(names):
             return
         self.logged_names.update(names)
-        rows = folder.table("progress", ["trial", "step", column]).sort_by("step")
-        lists = rows.group_by("trial", use_threads=False).aggregate([(column, "list")])
-        for trial, values in zip(lists["trial"], lists[f"{column}_list"], strict=True):
-            self.curves[trial.as_py()] = array("d", map(_number, values.as_py()))
+        present = [name for name in dict.fromkeys(wanted) if name in names]
+        rows = folder.table("progress", ["trial", "step", *present]).sort_by("step")
+        lists = rows.group_by("trial", use_threads=False).aggregate([(n, "list") for n in present])
+        for row in (row for batch in lists.to_batches(100) for row in batch.to_pylist()):
+            curves = [array("d", map(_number, row.get(f"{name}_list", ()))) for name in wanted]
+            self.curves[row["trial"]] = curves[0]
+            if self.keeps and row["trial"] in self.stored:
+                self.unclaimed[row["trial"]] = curves
 
 
 def _number(value: Any) -> float:
