@@ -53,7 +53,8 @@ def importances(
     with one_thread():
         kernel = prior.fitted(x[rows], y[rows], evaluations=60, length_spread=1.5)
         posterior = Posterior(kernel, x[rows], y[rows])
-        if np.mean(posterior.left_out_errors() ** 2) > (1 - LEAST_EXPLAINED) * y[rows].var():
+        explained = 1 - np.mean(posterior.left_out_errors() ** 2) / y[rows].var()
+        if explained < LEAST_EXPLAINED + 2 * size / len(rows):  # fitting the lengths flatters
             return None
         effects = _total_effects(posterior, kinds)
     return pd.Series(effects / effects.sum(), parameters.columns) if effects.any() else None

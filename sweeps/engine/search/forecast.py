@@ -61,15 +61,22 @@ class Forecast:
         # With several objectives, the point of the front that lies in a random direction.
         self.goal = self.ideal + self._shortfall(rivals).min() * self.weights
 
-    def prospects(self, inputs: Array) -> list[tuple[float, float, float]]:
-        """For each: the loss to expect, the promise, and the chance of an improvement."""
+    def prospects(self, inputs: Array) -> list[tuple[float, ...]]:
+        """For each: the loss to expect, the promise, the chance of an improvement, the doubt."""
         feasibility = self._feasibility(inputs)
         chances = np.exp(feasibility)
         for objective, goal in zip(self.objectives, self.goal, strict=True):
             mean, deviation = objective.predict(inputs)
             chances *= ndtr((goal - mean) / deviation)
         losses = self._shortfall(self._losses(inputs)) - feasibility
-        return list(zip(losses, self.promise(inputs), chances, strict=True))
+        doubts = self.objectives[0].predict(inputs)[1] * np.exp(feasibility)
+        return list(zip(losses, self.promise(inputs), chances, doubts, strict=True))
+
+    def novelty(self, proposal: Proposal) -> float:
+        """How much of the doubt about a new candidate its first rung would touch, up to 1."""
+        points = np.tile(self.model.domain.point(proposal), (2, 1))
+        first, last = self.objectives[0].predict(self.model.inputs(points, NEW, [0, 1]))[1]
+        return min(first / last / P["gam"], 1) ** P["nov"]
 
     def promise(self, inputs: Array) -> Array:
         """The logarithm of the expected improvement, times the chance that it will count."""

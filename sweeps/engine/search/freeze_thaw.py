@@ -22,6 +22,7 @@ class Prospect(NamedTuple):
     loss: float  # only its order has a meaning
     promise: float  # the logarithm of the expected improvement
     chance: float  # of an improvement
+    doubt: float  # the deviation of the forecast
 
 
 class FreezeThaw:
@@ -43,6 +44,13 @@ class FreezeThaw:
         above = [rung for rung in self.rungs if rung > candidate.reach] or [self.max_steps]
         return above[0] if candidate.resumable else above[: 1 + P["skip"]][-1]
 
+    def long_shots(self, steps: float) -> int:
+        """How many are due by then. A long shot completes the candidate that is least understood.
+
+        Only so can the model learn that those which start slowly end well.
+        """
+        return int((steps / self.max_steps + 1) / P["shot"])
+
     @staticmethod
     def cost(candidate: Candidate, step: int) -> int:
         """The steps that each of its trials needs to get there, after any job that is running."""
@@ -56,12 +64,14 @@ class FreezeThaw:
         promise_of_new: float | None,
         steps_left: float,
         frugal: bool,
+        long_shot: bool,
     ) -> tuple[Candidate | None, int] | None:
         """A candidate (None for a new one) and the step to train it to; or None, to wait.
 
         promise_of_new: of the best new candidate; None if there can be none.
         steps_left: for each trial of a candidate. Enough is kept back to complete the favourite.
         frugal: whether to resume only those with a fair chance.
+        long_shot: whether one is due; see `long_shots`.
         """
         last = self.max_steps
         affordable = [p for p in prospects if self.cost(p.candidate, last) <= steps_left]
@@ -75,8 +85,14 @@ class FreezeThaw:
         reserve = self._reserve(favourite) if favourite else 0
         spare = steps_left - reserve
 
+        if long_shot:
+            paused = [p for p in prospects if p.candidate.state == "stopped" and p.doubt]
+            least_known = max(paused, key=lambda p: p.doubt).candidate if paused else None
+            if least_known and self.cost(least_known, last) <= spare:
+                return least_known, last
+
         options: list[tuple[float, Candidate | None, int]] = []
-        for candidate, _, promise, _ in affordable:
+        for candidate, _, promise, *_ in affordable:
             step = self.next_rung(candidate)
             cost = self.cost(candidate, step)
             if not candidate.resumable and step < last and cost + last > steps_left:

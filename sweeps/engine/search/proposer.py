@@ -105,7 +105,10 @@ class Outlook:
         if not self._forecast:
             stopped = sum(candidate.state == "stopped" for candidate in self.unfinished)
             return math.inf if stopped < P["first"] else -math.inf
-        return self._best_new[1] if self._best_new else -math.inf
+        if not self._best_new:
+            return -math.inf
+        proposal, promise = self._best_new
+        return promise + math.log(self._forecast.novelty(proposal))
 
     def propose(self, number: int) -> Proposal:
         """Call at most once, and only if `has_new`."""
@@ -134,7 +137,7 @@ class Outlook:
         weighed = ranked[:half] + newest
         if not self._forecast or not weighed:
             losses = [latest.get(candidate.number, math.inf) for candidate in weighed]
-            return [Prospect(c, loss, 0, 1) for c, loss in zip(weighed, losses, strict=True)]
+            return [Prospect(c, loss, 0, 1, 0) for c, loss in zip(weighed, losses, strict=True)]
         facts = self._forecast.prospects(self._inputs(weighed, at_reach=False))
         return [Prospect(c, *each) for c, each in zip(weighed, facts, strict=True)]
 
@@ -143,6 +146,9 @@ class Outlook:
         branches = self.proposer.branches
         if branches and not branches.seen:  # the first trials draw their own parameters
             return self.model.domain.proposal(self.rng.random(len(self.model.domain)))
+        drawing = (not c.proposal and c.state == "running" for c in self.unfinished)
+        if branches and self.model.domain.finite and any(drawing):  # wait to see what they drew
+            return None
         return self.model.domain.untried(self.proposer.tried, self.rng)
 
     @cached_property

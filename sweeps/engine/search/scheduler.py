@@ -23,6 +23,7 @@ from sweeps.trial import Outcome, Task
 from sweeps.worker.optuna_trial import quiet_optuna
 
 LEAST_SEARCHING = 0.5  # of the time limit, however long the confirmation will take
+GRACE = 15  # seconds past the limit, for a first result
 
 
 class SearchScheduler:
@@ -80,7 +81,7 @@ class SearchScheduler:
         """Leaves time to confirm the winners, and goes past the limit if that is not enough."""
         self.time_share = 1 - max(seconds_left, 0) / (self.plan.spec.time_limit or 1)
         if not self.readings.stored:
-            return seconds_left <= 0
+            return seconds_left <= -GRACE
         if not self.closings and self.time_share >= LEAST_SEARCHING:
             if seconds_left <= self._seconds_to_end():
                 self._close()

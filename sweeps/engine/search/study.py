@@ -51,6 +51,7 @@ class Study:
         self.leader: Candidate | None = None  # the best complete one, by the first objective
         self.clock = self.started = self.settled = 0
         self.spent = 0  # steps, with those that running jobs have reserved
+        self.long_shots = 0  # that were due when the latest job started
         self.may_decide = True  # false from a decision to wait until the next result
         self.closed = False  # out of time: it only sees to it that there is a winner
         self.changed: set[Candidate] = set()
@@ -145,7 +146,7 @@ class Study:
             frugal = number >= self.most or (not may_add and not self.search.total_steps)
             promise = outlook.promise_of_new(number) if may_add else None
             choice = self.rule.choose(
-                outlook.prospects(), promise, steps_left, frugal and bool(self.leader)
+                outlook.prospects(), promise, steps_left, frugal and bool(self.leader), self._long_shots() > self.long_shots
             )
         if choice is None:
             return None
@@ -158,6 +159,9 @@ class Study:
             return None
         prospects = self.proposer.outlook(self.order, stopped, self.rule).prospects()
         return self._decided(min(prospects, key=lambda p: p.loss).candidate, self.rule.max_steps)
+
+    def _long_shots(self) -> int:
+        return self.rule.long_shots(self.spent / self.width) if self.rule else 0
 
     def _add(self, proposal: Proposal) -> Candidate:
         candidate = Candidate(len(self.candidates), proposal, self.proposer.declared)
@@ -177,6 +181,7 @@ class Study:
         repeats = self.judge.next_repeats(0)
         job = Job(decision, candidate, repeats, length * trials, self.leader, len(self.complete))
         candidate.state, candidate.reach = "running", decision.step or 0
+        self.long_shots = max(self.long_shots, self._long_shots())
         self.spent += job.reserved
         self.started += 1
         heapq.heappush(self.running, (self.clock + length, self.started, job))

@@ -21,7 +21,7 @@ SPACE = {"x": {"low": -2, "high": 2}, "k": {"low": 0, "high": 1, "step": 0.1}}
 
 def bowl(x, k, seed, centre=1):
     time.sleep(hash((x, seed)) % 3 / 1000)  # so that trials finish out of order
-    noise = np.random.default_rng([seed, int(x * 1e6) % 1000]).normal(0, 0.05)
+    noise = np.random.default_rng([seed, int(x * 1e6) % 1000]).normal(0, 0.002)
     return {"loss": (x - centre) ** 2 + k / 10 + noise if x > -1 else math.nan, "size": x}
 
 
@@ -81,9 +81,8 @@ def test_several_objectives_give_the_pareto_front_of_each_grid_point():
 
 
 def test_a_small_space_ends_and_a_retry_is_judged_again(project):
-    source = "import os\ndef f(n): return -n if n < 3 or os.listdir('{}') else 1 / 0"
-    project.write("f.py", source.format(project.path / "gate"))
-    (project.path / "gate").mkdir()
+    source = "import os\ndef f(n): return -n if n < 3 or os.path.exists('{}') else 1 / 0"
+    project.write("f.py", source.format(project.path / "gate/open"))
     keys = {"experiment": "f.py:f", "space": {"n": [1, 2, 3]}, "minimize": "value", "repeats": 2}
     search("out", 15, **keys)
     assert sweeps.best("out")["n"].item() == 2

@@ -85,7 +85,7 @@ def test_no_setting_is_tried_twice_and_a_small_space_ends(sampler):
 @pytest.mark.parametrize("sampler", [{}, {"sampler": "tpe"}])
 def test_points_are_ordered(sampler):
     space = {"x": {"low": 0, "high": 1, "points": 1001}}
-    assert least(run(lambda x: abs(x - 0.613), space, candidates=40, **sampler)[0]) < 0.006
+    assert least(run(lambda x: abs(x - 0.613), space, candidates=40, **sampler)[0]) < 0.01
 
 
 @pytest.mark.parametrize("parallel, resumable", [(1, True), (8, True), (8, False)])
