@@ -2,12 +2,17 @@
 
 import json
 import math
+import time
+import zlib
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 
-LCBENCH = Path(__file__).resolve().parents[2] / "shared/data/lcbench"
+import sweeps
+
+DATA = Path(__file__).resolve().parents[2] / "shared/data"
+LCBENCH = DATA / "lcbench"
 TASKS = (
     *(3945, 34539, 126026, 126029, 167149, 167161, 167168, 167184, 167185, 167200),
     *(168329, 168330, 168335, 168908, 189354, 189865, 189873, 189905, 189906, 189909),
@@ -21,6 +26,14 @@ LCBENCH_SPACE = {
     "layers": {"low": 1, "high": 5},
     "units": {"low": 64, "high": 1024, "log": True},
     "dropout": {"low": 0.0, "high": 1.0},
+}
+VOWEL_EPOCHS = 20
+VOWEL_SPACE = {
+    "rate": {"low": 1e-4, "high": 0.3, "log": True},
+    "decay": {"low": 1e-4, "high": 1.0, "log": True},
+    "dropout": {"low": 0.0, "high": 0.8},
+    "hidden": {"low": 4, "high": 48, "log": True},
+    "batch": {"low": 32, "high": 135, "log": True},
 }
 
 
@@ -45,12 +58,75 @@ def lcbench_curve(task: int, setting: dict) -> list[float]:
     return session.run(None, inputs)[0][:, 1].tolist()
 
 
+def play(curve: list[float], name: str, seconds: float = 0, resumes: bool = True) -> None:
+    """Log a curve as training would."""
+    done = (resumes and sweeps.restore()) or 0
+    for step, score in enumerate(curve[done:], done + 1):
+        time.sleep(seconds)
+        sweeps.log({name: score}, checkpoint=step)
+
+
+def lcbench(task: int, batch_size: int, layers: int, units: int, resumes: bool = True, **rest):
+    setting = {"batch_size": batch_size, "layers": layers, "units": units, **rest}
+    play(lcbench_curve(task, setting), "accuracy", resumes=resumes)
+
+
+def sleeper(x0, x1):
+    """Ten steps of a second each."""
+    play([bowl(x0=x0, x1=x1) + 1 / step for step in range(1, 11)], "loss", seconds=1)
+
+
+@cache
+def _vowels():
+    """The training file's utterances, padded at the front, split in two; and their speakers."""
+    import torch
+
+    lines = (DATA / "JapaneseVowels_TRAIN.ts").read_text().partition("@data")[2].split()
+    fields = [line.split(":") for line in lines]
+    frames = [torch.tensor([list(map(float, c.split(","))) for c in f[:-1]]).T for f in fields]
+    inputs = torch.nn.utils.rnn.pad_sequence(frames, batch_first=True, padding_side="left")
+    labels = torch.tensor([int(f[-1]) - 1 for f in fields])
+    return inputs[::2], labels[::2], inputs[1::2], labels[1::2]
+
+
+def vowels_gru(rate: float, decay: float, dropout: float, hidden: int, batch: int, seed: int):
+    """A PyTorch GRU that names the speaker."""
+    import torch
+    from torch.nn.functional import cross_entropy
+
+    inputs, labels, held_inputs, held_labels = _vowels()
+    torch.manual_seed(seed)
+    model = torch.nn.ModuleList(
+        [torch.nn.GRU(12, hidden, batch_first=True), torch.nn.Linear(hidden, 9)]
+    )
+    optimiser = torch.optim.AdamW(model.parameters(), rate, weight_decay=decay)
+    state = sweeps.restore() or {"epoch": 0, "model": model, "optimiser": optimiser}
+    (gru, readout), optimiser = state["model"], state["optimiser"]
+    while state["epoch"] < VOWEL_EPOCHS:
+        for rows in torch.randperm(len(inputs)).split(batch):
+            last = torch.nn.functional.dropout(gru(inputs[rows])[1][0], dropout)
+            optimiser.zero_grad()
+            cross_entropy(readout(last), labels[rows]).backward()
+            optimiser.step()
+        state["epoch"] += 1
+        with torch.no_grad():
+            loss = cross_entropy(readout(gru(held_inputs)[1][0]), held_labels)
+        sweeps.log({"loss": loss.item()}, checkpoint=state)
+
+
+def measured(problem: str, **setting) -> float:
+    """One of `SMOOTH` or `AWKWARD`, with its noise."""
+    function, _, noise = (SMOOTH | AWKWARD)[problem]
+    rng = np.random.default_rng(zlib.crc32(repr(sorted(setting.items())).encode()))
+    return function(**setting) + noise * rng.normal()
+
+
 def box(size: int, low: float, high: float) -> dict:
     return {f"x{at}": {"low": float(low), "high": float(high)} for at in range(size)}
 
 
 def vector(setting: dict) -> np.ndarray:
-    return np.array([value for name, value in setting.items() if name.startswith("x")])
+    return np.array([setting[f"x{at}"] for at in range(len(setting))])
 
 
 def branin(**setting):
@@ -84,7 +160,9 @@ def rosenbrock(**setting):
 def bowl(**setting):
     """Its lowest point is off the centre, and its axes matter unequally."""
     x = vector(setting)
-    return (np.geomspace(1, 10, len(x)) * (x - 0.5 - 0.35 * np.sin(1 + np.arange(len(x)) * 2)) ** 2).sum()
+    return (
+        np.geomspace(1, 10, len(x)) * (x - 0.5 - 0.35 * np.sin(1 + np.arange(len(x)) * 2)) ** 2
+    ).sum()
 
 
 def ripples(**setting):
@@ -98,7 +176,9 @@ def categorical(**setting):
     costs = np.random.default_rng(0).random((4, 5))
     picks = ["abcde".index(setting[f"c{at}"]) for at in range(4)]
     centre = 0.2 + 0.15 * picks[0]
-    return (costs - costs.min(axis=1)[:, None])[range(4), picks].sum() + 3 * (setting["x0"] - centre) ** 2
+    return (costs - costs.min(axis=1)[:, None])[range(4), picks].sum() + 3 * (
+        setting["x0"] - centre
+    ) ** 2
 
 
 def conditional(optimiser, rate, momentum=0.0, beta=0.0, decay=0.0, width=0.0):

@@ -146,7 +146,11 @@ class Study:
             frugal = number >= self.most or (not may_add and not self.search.total_steps)
             promise = outlook.promise_of_new(number) if may_add else None
             choice = self.rule.choose(
-                outlook.prospects(), promise, steps_left, frugal and bool(self.leader), self._long_shots() > self.long_shots
+                outlook.prospects(),
+                promise,
+                steps_left,
+                frugal and bool(self.leader),
+                self._long_shots() > self.long_shots,
             )
         if choice is None:
             return None
