@@ -85,8 +85,11 @@ def _description(manifest: Manifest) -> Manifest:
         staged={},
         checkpoints={},
         logged={},
+        spec=manifest.spec | {"search": None},  # some of a study's trials are no study
         plan="",
+        studies=[],
         winners=[],
+        search={},
         progress={},
         origin="",
     )

@@ -64,12 +64,14 @@ def test_a_search_ends_as_before_after_a_drop_or_damage(project, steps):
         return everything("out", ["progress"]), candidates.to_json(), sweeps.best("out")["x"].item()
 
     clean = outcome()
-    gone = set(sweeps.drop("out", f"x == {clean[2]!r} or candidate == 0").trials)
+    dropped = sweeps.drop("out", f"x == {clean[2]!r} or candidate == 0")
+    gone = set(dropped.trials)
     candidates = sweeps.load("out", "candidates")
     assert len(candidates) == 8 and gone.isdisjoint(candidates["trials"].explode())
     assert candidates.query("state == 'dropped'")["score"].isna().tolist()[0]
     assert clean[2] not in sweeps.best("out").get("x", [])
-    sweeps.show("out")
+    for folder in ("out", dropped.archive):
+        sweeps.show(folder)
     assert outcome() == clean
     for table in ("trials", "progress", "candidates"):
         parts("out", table)[0].unlink()
