@@ -1,6 +1,8 @@
 # Speakers from speech (UEA JapaneseVowels). Add: --set params.data=TRAIN.ts --set params.test_data=TEST.ts
 experiment: classify
 repeats: 8 # each validates on another fifth of the training file
+params:
+  refit: true # and is then trained again on all of it
 search:
   space:
     segment: {low: 2, high: 8, step: 1}

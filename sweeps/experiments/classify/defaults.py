@@ -13,7 +13,7 @@ from sweeps.experiments.training.stacking import resampling
 STEPS = 24  # in a typical series, once its frames are stacked
 TEMPLATE_STEPS = 4
 ROUGH = 0.25  # the share of the variance that neighbouring frames do not have in common
-ALIGNED = 0.9  # the share of series whose nearest neighbour is of their class
+ALIGNED = 0.9  # the share of series that are nearest to their own class's mean
 SAMPLE, SAMPLE_VALUES = 300, 2 * 10**6  # the most series, and values, from which those are told
 FEW_SYMBOLS = 32
 MAX_ONE_HOT = 10**9  # numbers in the stacked form of a file's symbols
@@ -37,15 +37,19 @@ def for_series(corpus: Corpus, seen: Mask, exact_targets: bool) -> dict[str, Any
     """
     typical = int(np.median(corpus.lengths[seen]))
     recipe = {"preprocess": True, "mixup": 0 if exact_targets else 0.2}
-    if corpus.classes and _are_noisy_templates(corpus, seen, typical):
+    if (
+        corpus.classes
+        and typical >= 2 * TEMPLATE_STEPS
+        and _are_noisy_templates(corpus, seen, typical)
+    ):
         # A cell would memorise the noise of the last steps before it learnt to add up the others.
-        return recipe | {"stack": math.ceil(typical / TEMPLATE_STEPS), "noise": 1}
+        return recipe | {"stack": math.ceil(typical / TEMPLATE_STEPS), "noise": 2}
     stack = max(round(typical / STEPS), 1)
     return recipe | {"stack": stack, "shift": stack // 2}
 
 
 def _are_noisy_templates(corpus: Corpus, seen: Mask, length: int) -> bool:
-    """Whether the series are rough, and yet their nearest neighbours are of their own class."""
+    """Whether the series are rough, and yet each is nearest to the mean of its own class."""
     distinct = np.flatnonzero(seen)[np.unique(corpus.twins[seen], return_index=True)[1]]
     most = min(SAMPLE, max(SAMPLE_VALUES // (length * corpus.values.shape[1]), 2))
     sample = np.random.default_rng(0).permutation(distinct)[:most]
@@ -53,12 +57,16 @@ def _are_noisy_templates(corpus: Corpus, seen: Mask, length: int) -> bool:
     rows = resampling(starts[sample], corpus.lengths[sample], np.full(len(sample), length))
     frames = corpus.values[rows]
     series = Scaling.fit(frames).apply(frames).reshape(len(sample), length, -1)
-    if length < 2 * TEMPLATE_STEPS or np.mean(np.diff(series, axis=1) ** 2) / 2 < ROUGH:
+    if np.mean(np.diff(series, axis=1) ** 2) / 2 < ROUGH:
         return False
-    points, labels = series.reshape(len(sample), -1), corpus.labels[sample]
-    distances = np.sum(points**2, axis=1) - 2 * points @ points.T
-    np.fill_diagonal(distances, np.inf)
-    return bool(np.mean(labels[distances.argmin(axis=1)] == labels) >= ALIGNED)
+    points = series.reshape(len(sample), -1)
+    _, labels, sizes = np.unique(corpus.labels[sample], return_inverse=True, return_counts=True)
+    means = np.array([points[labels == label].mean(axis=0) for label in range(len(sizes))])
+    distances = np.column_stack([np.linalg.norm(points - mean, axis=1) for mean in means])
+    # From the mean of the others in its class, a series is further by n / (n - 1).
+    own, others = distances[np.arange(len(labels)), labels], sizes[labels] - 1
+    distances[np.arange(len(labels)), labels] = np.inf
+    return bool(np.mean(own * (others + 1) < distances.min(axis=1) * others) >= ALIGNED)
 
 
 def for_size(

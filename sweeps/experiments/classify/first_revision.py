@@ -25,7 +25,8 @@ class FirstRevision(Classify):
         return super().recipe({"cell": "smrnn", **named})
 
     def fit(self, part: Part, seed: int, validation: Part | None = None) -> Trained:
-        if not self.noise or self.cell != "smrnn" or self.stack > 1:
+        newer = self.cell != "smrnn" or self.stack > 1 or self.shift or self.mixup
+        if newer or not self.noise:
             return super().fit(part, seed, validation)
         model, rng, errors = self.initial(part, seed), np.random.default_rng([seed, ORDER]), []
         clean, frames = model.pack(*part[:2]), model.encode(*part[:2])

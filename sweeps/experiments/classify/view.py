@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -94,7 +94,7 @@ def _draw(counts: pd.DataFrame, figure: "Figure") -> None:
     axes, shares = figure.subplots(), counts.div(counts.sum(axis=1).clip(lower=1), axis=0)
     image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     names, few = [name[:20] for name in counts.index], len(counts) <= MOST_PRINTED
-    text = {"parse_math": False, "fontsize": 10 if few else 5}
+    text: dict[str, Any] = {"parse_math": False, "fontsize": 10 if few else 5}
     upright = few and max(map(len, names)) <= 5
     axes.set_xticks(range(len(names)), names, rotation=0 if upright else 90, **text)
     axes.set_yticks(range(len(names)), names, **text)

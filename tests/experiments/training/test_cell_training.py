@@ -18,6 +18,9 @@ from sweeps.experiments.training.stacking import Stacking, resampling
 RNG = np.random.default_rng(0)
 FRAMES = [RNG.normal(size=(2 * RNG.integers(2, 6), 2)) + label % 3 for label in range(45)]
 DATA = Data("frames", "data", (FRAMES, np.arange(45) % 3))
+WALKS = Data(
+    "walks", "data", (np.random.default_rng(0).normal(size=(40, 96)).cumsum(1), np.arange(40) % 2)
+)
 CELLS = """
 from rnn_kernels.cells import sigmoid, tanh
 
@@ -51,6 +54,11 @@ class Steps:
 
     def restore(self):
         return pickle.loads(self.saved)
+
+
+def test_a_change_to_the_defaults_for_series_needs_a_new_revision():
+    now = classify.sweep_options.revision, classify(data=WALKS, max_epochs=2).metrics["train_mse"]
+    assert now == (2, pytest.approx(0.192428, rel=1e-4))
 
 
 def test_stacks_repeat_a_sequences_own_end_frames():
