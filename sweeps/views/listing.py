@@ -31,7 +31,6 @@ def running_table(run: Run) -> Table | None:
         return None
     shown = running[:MAX_RUNNING]
     settings = pd.DataFrame([trial["setting"] for trial in shown], dtype=object)
-    differing = [n for n in settings if n in run.varying or settings[n].map(repr).nunique() > 1]
     facts = [
         {"repeat": trial["repeat"], "step": trial["step"] or "", "time": duration(trial["seconds"])}
         for trial in shown
@@ -39,7 +38,7 @@ def running_table(run: Run) -> Table | None:
     metrics = pd.DataFrame([trial["metrics"] for trial in shown], dtype=object)
     parts = [
         pd.DataFrame({"trial": [trial["trial"] for trial in shown]}),
-        rounded(settings[differing]),
+        rounded(settings),
         pd.DataFrame(facts),
         metrics.iloc[:, :MAX_RUNNING_METRICS].map(text),
     ]

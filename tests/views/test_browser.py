@@ -57,7 +57,7 @@ def test_trials_are_sorted_filtered_and_chosen(grid, visit):
     page.fill("#filter", "loss < 2 width=2")
     assert (column(page, "x"), column(page, "width")) == (["1"] * 3, ["2"] * 3)
     page.fill("#filter", "memoryerror x>1")
-    assert column(page, "status") == ["failed"] * 3 and page.inner_text("#count") == "3 of 18 rows"
+    assert column(page, "status") == ["failed"] * 3 and page.inner_text("#count") == "3 of 18"
     page.click(ROW)
     assert "no room for 9" in page.inner_text("#detail")
     assert "epoch 2 of 2\nepoch 3 of 2" in page.inner_text("#detail")

@@ -21,7 +21,8 @@ def spec_text(run: Run) -> str:
     yaml = YAML(typ="safe", pure=True)
     yaml.default_flow_style, yaml.allow_unicode = None, True
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-    spec = {k: v for k, v in run.spec.items() if v not in (None, [], {}) and k != "pickle"}
+    spec = _filled({key: value for key, value in run.spec.items() if key != "pickle"})
+    spec |= {key: _filled(spec[key]) for key in ("resources", "search") if key in spec}
     yaml.dump(_shortened(spec, [MAX_VALUES]), text := io.StringIO())
     return text.getvalue()
 
@@ -56,6 +57,10 @@ def tables(run: Run) -> Iterator[Item]:
     more = len(run.manifest.runs) > len(runs)
     note = f"The last {len(runs)} of {len(run.manifest.runs):,}." if more else ""
     yield Table("Runs in this folder", pd.DataFrame(rows), note)
+
+
+def _filled(section: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in section.items() if value not in (None, [], {})}
 
 
 def _shortened(value: Any, allowance: list[int]) -> Any:

@@ -130,7 +130,7 @@ class TrialTable {
 
   count() {
     const [shown, all] = [this.table.getDataCount("active"), this.data.rows.length];
-    byId("count").textContent = `${shown < all ? `${shown.toLocaleString("en")} of ` : ""}${all.toLocaleString("en")} rows`;
+    byId("count").textContent = `${shown.toLocaleString("en")} of ${all.toLocaleString("en")}`;
   }
 
   prepare(row) {

@@ -11,6 +11,7 @@ from sweeps.results.metrics import as_numbers
 from sweeps.results.selection import Selection
 from sweeps.results.status import running_rows, running_trials
 from sweeps.results.steps import curve_tables, printed_by, steps_of, thinned
+from sweeps.trial import RESERVED
 from sweeps.views.failures import cause
 from sweeps.views.formats import clipped, exact, last_lines, text
 
@@ -35,9 +36,9 @@ def table_data(chosen: Selection) -> dict[str, Any]:
     the `error` and of what was `printed`, since many trials have the same.
     """
     running = _running(chosen)
-    parameters = _parameters(chosen, running)
-    known = {"trial", "status", "sweep", "repeat", "seconds"}
-    known |= {name for run in chosen.runs.values() for name in run.manifest.parameters}
+    swept = [name for name in chosen.parameters if name in running]
+    parameters = list(dict.fromkeys([*chosen.varying, *swept]))
+    known = {*RESERVED, *chosen.parameters}
     metrics = list(dict.fromkeys([*chosen.metrics, *(n for n in running if n not in known)]))
     facts = [n for n in ("phase", "repeat") if chosen.trials[n].nunique() > 1]
     facts += ["candidate"] if "candidate" in chosen.trials else []
@@ -74,15 +75,6 @@ def _running(chosen: Selection) -> pd.DataFrame:
     if chosen.several:
         frames = [f.assign(sweep=name) for f, name in zip(frames, chosen.runs, strict=True)]
     return pd.concat(frames, ignore_index=True)
-
-
-def _parameters(chosen: Selection, running: pd.DataFrame) -> list[str]:
-    """Those that vary, also if only a running trial shows it."""
-    names = [name for run in chosen.runs.values() for name in run.manifest.parameters]
-    names = [name for name in dict.fromkeys(names) if name in running]
-    both = pd.concat([running, chosen.trials.head(1).astype(object)])
-    differing = [name for name in names if both[name].map(exact).nunique() > 1]
-    return list(dict.fromkeys([*chosen.varying, *differing]))
 
 
 def _sample(chosen: Selection, most: int) -> pd.DataFrame:
