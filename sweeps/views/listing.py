@@ -31,16 +31,12 @@ def running_table(run: Run) -> Table | None:
         return None
     shown = running[:MAX_RUNNING]
     settings = pd.DataFrame([trial["setting"] for trial in shown], dtype=object)
-    facts = [
-        {"repeat": trial["repeat"], "step": trial["step"] or "", "time": duration(trial["seconds"])}
-        for trial in shown
-    ]
     metrics = pd.DataFrame([trial["metrics"] for trial in shown], dtype=object)
     parts = [
-        pd.DataFrame({"trial": [trial["trial"] for trial in shown]}),
-        rounded(settings),
-        pd.DataFrame(facts),
+        pd.DataFrame([{"trial": trial["trial"], "step": trial["step"] or ""} for trial in shown]),
         metrics.iloc[:, :MAX_RUNNING_METRICS].map(text),
+        rounded(settings),
+        pd.DataFrame([{"repeat": t["repeat"], "time": duration(t["seconds"])} for t in shown]),
     ]
     if metrics.empty and any(trial["printed"] for trial in shown):
         lines = ["".join(last_lines(trial["printed"], 1, 60)) for trial in shown]

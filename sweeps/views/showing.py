@@ -113,14 +113,17 @@ def _data(chosen: Selection, query: Query, format: str) -> str:
 
 def _items(chosen: Selection, query: Query, format: str, trust: bool) -> Iterator[Item]:
     asked = chosen.several or chosen.first.all or any(vars(query).values())
-    own_views = chosen.first.spec.get("search") or chosen.first.spec.get("views")
+    own_views = set(chosen.first.spec.get("views") or ()) - {"summary", "search", "plots"}
+    for_paper = format == "latex" and not own_views
     if chosen.trials.empty:
         pass
     elif query.trials:
         trials = _trials(chosen, query)
         metrics = named_metrics(trials, chosen.metrics, query.metrics)
         yield listing.trial_table(chosen, trials, metrics)
-    elif asked or (format == "latex" and not own_views):
+    elif for_paper and not asked and objectives(chosen.first):
+        yield from search.outcome(chosen.first, "std")
+    elif for_paper or asked:
         yield _summary_table(chosen, query, format)
     else:
         yield from display.items(chosen.first, trust)

@@ -1,7 +1,7 @@
 """The summary that any results have: a row for each setting, and a cell for each metric."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,12 +26,10 @@ TITLES = {
 
 
 def view(run: Run) -> Iterator[Item]:
-    if len(run.trials):
-        yield overview(Selection([run]))
-
-
-def overview(chosen: Selection, stat: str = "interval") -> Table:
     """As much of the summary as is worth printing unasked."""
+    if run.trials.empty:
+        return
+    chosen = Selection([run])
     metrics = chosen.metrics[:MAX_METRICS]
     summary = summary_of(chosen.trials, chosen.varying, metrics, repeats=chosen.repeats)
     notes = []
@@ -44,7 +42,7 @@ def overview(chosen: Selection, stat: str = "interval") -> Table:
         notes.append(
             f"The first {MAX_METRICS} of {len(chosen.metrics):,} metrics; --metrics chooses others."
         )
-    return readable(summary.take(slice(MAX_ROWS)), stat, notes)
+    yield readable(summary.take(slice(MAX_ROWS)), notes=notes)
 
 
 def readable(summary: Summary, stat: str = "interval", notes: Sequence[str] = ()) -> Table:
@@ -127,13 +125,16 @@ def _exponent(value: float, digits: int) -> int:
     return int(f"{value:.{digits - 1}e}".partition("e")[2])
 
 
+# For each of TITLES: what writes a cell, and the statistics that it takes.
+CELLS: dict[str, tuple[Callable[..., str], list[str]]] = {
+    "interval": (with_interval, ["mean", "low", "high"]),
+    "std": (with_deviation, ["mean", "std"]),
+    "median": (text, ["median"]),
+}
+
+
 def _cells(summary: Summary, stat: str) -> np.ndarray:
-    writers: dict[str, tuple[Any, list[str]]] = {
-        "interval": (with_interval, ["mean", "low", "high"]),
-        "std": (with_deviation, ["mean", "std"]),
-        "median": (text, ["median"]),
-    }
-    write, kinds = writers[stat]
+    write, kinds = CELLS[stat]
     numbers = [summary.statistics[kind].to_numpy().ravel().tolist() for kind in kinds]
     cells = np.array(list(map(write, *numbers)), np.object_)
     return cells.reshape(len(summary), len(summary.metrics))

@@ -97,7 +97,13 @@ def refined(sweep):
 @pytest.fixture(scope="session")
 def search(sweep):
     space = {"x": {"low": 0.01, "high": 3, "log": True}, "width": {"low": 1, "high": 10}}
-    options = {"minimize": "loss", "candidates": 24, "max_steps": 9, "sampler": "random"}
+    options = {
+        "minimize": "loss",
+        "candidates": 24,
+        "max_steps": 9,
+        "sampler": "random",
+        "confirm": 3,
+    }
     return sweep("learns", search={"space": space, **options})
 
 

@@ -83,6 +83,9 @@ def test_a_search_shows_its_best_so_far_and_what_matters(sweep):
     figures = sweeps.plots(folder)
     best = figures["history"].axes[0].lines[-1].get_ydata()
     assert np.array_equal(best, np.minimum.accumulate(trials["loss"]))
+    (axes,) = figures["importances"].axes
+    ticks = [tick.get_text() for tick in axes.get_yticklabels()]
+    assert dict(zip(ticks, axes.containers[0].datavalues, strict=True))["x"] > 0.7
 
 
 def test_each_study_has_its_own_pareto_front(sweep):

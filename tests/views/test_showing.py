@@ -90,6 +90,7 @@ def test_a_latex_table(grid, show):
 def test_a_search_leads_with_its_objective_and_keeps_stopped_trials_apart(search, show):
     assert re.search(r"Best candidate\n.*\n.*\nloss ", show(search))
     trials = sweeps.load(search).query("phase == 'search'")
+    assert r"\pm" in show(search, format="latex")
     (pooled,) = json.loads(show(search, where="phase == 'search'", by="phase", format="json"))
     assert pooled["stopped"] == (trials["status"] == "stopped").sum() > 0
     assert pooled["loss_mean"] == pytest.approx(trials.query("status == 'ok'")["loss"].mean())

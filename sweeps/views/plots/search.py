@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from sweeps.results import importance
 from sweeps.results.best import pareto_front
 from sweeps.results.loading import Run
 from sweeps.views import Item, Picture
@@ -46,6 +47,11 @@ def pictures(runs: Sequence[Run]) -> Iterator[Item]:
         yield Picture("pareto", "Pareto front", draw, size_for(len(pairs)))
     draw = partial(_history, studies, goals)
     yield Picture("history", "The search's history", draw, size_for(len(goals)))
+    if shares := {goal: found for goal in goals if len(found := _importances(studies, goal))}:
+        width, height = size_for(len(shares))
+        size = (width, max(height, 0.25 * studies.space.shape[1]))
+        draw = partial(_importance_bars, studies, shares)
+        yield Picture("importances", "Which parameters matter", draw, size)
     yield from stopping.pictures(studies)
     if names := list(studies.space)[:MAX_PARAMETERS]:
         draw = partial(parallel.draw, studies, names, goals)
@@ -53,6 +59,26 @@ def pictures(runs: Sequence[Run]) -> Iterator[Item]:
         for goal in goals:
             draw, size = partial(_slices, studies, goal, names), size_for(len(names), 4)
             yield Picture(f"{goal}-slices", f"{goal} against each parameter", draw, size)
+
+
+def _importances(studies: Studies, goal: str) -> pd.DataFrame:
+    """A row of shares for each study that has enough candidates, by its position."""
+    logs = [name for name in studies.space if studies.is_log(name)]
+    found = {}
+    for at, study in enumerate(studies.shown):
+        settled = ~study.having("running")
+        if study.parameters.empty or study.scores[goal].isna().all():
+            continue
+        shares = importance.importances(
+            study.parameters[settled],
+            study.scores[goal][settled],
+            studies.goals[goal],
+            logs,
+            steps=study.rows["steps"][settled] if study.having("stopped").any() else None,
+        )
+        if shares is not None:
+            found[at] = shares
+    return pd.DataFrame(found).T
 
 
 def _dots(axes: "Axes", study: Study, x: Any, y: Any, alpha: float = 0.7) -> None:
@@ -118,6 +144,19 @@ def _slices(studies: Studies, goal: str, names: list[str], figure: "Figure") -> 
     name, scale = _score_axis(studies, goal)
     every[0].set(ylabel=name, yscale=scale)
     studies.finish(figure, _marks(studies))
+
+
+def _importance_bars(studies: Studies, by_goal: dict[str, pd.DataFrame], figure: "Figure") -> None:
+    for axes, (goal, shares) in zip(panels(figure, len(by_goal)), by_goal.items(), strict=True):
+        shares = shares[shares.mean().sort_values().index]
+        places, height = np.arange(shares.shape[1]), 0.7 / len(shares)
+        for row, at in enumerate(shares.index):
+            shift = ((len(shares) - 1) / 2 - row) * height
+            axes.barh(places + shift, shares.loc[at], height, color=studies.shown[at].colour)
+        axes.set_yticks(places, [label(name, 28) for name in shares])
+        axes.set(xlabel=f"importance for {label(goal, 28)}", xlim=(0, 1))
+        axes.grid(False, axis="y")
+    studies.finish(figure, importance.METHOD)
 
 
 def _fronts(studies: Studies, pairs: list[tuple[str, str]], figure: "Figure") -> None:
