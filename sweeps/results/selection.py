@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,27 @@ from sweeps.storage.folder import Folder
 Places = Place | Sequence[Place]
 
 
+class Snapshot(Run):
+    """A run whose candidates are read once. A running search keeps replacing their rows, and all
+    that is shown of it must tell of one moment."""
+
+    def table(
+        self,
+        table: str,
+        columns: Sequence[str] | None = None,
+        filters: Any = None,
+        all: bool | None = None,
+    ) -> pa.Table:
+        if table != "candidates" or filters is not None:
+            return super().table(table, columns, filters, all)
+        rows = self._candidates
+        return rows.select([name for name in rows.column_names if not columns or name in columns])
+
+    @cached_property
+    def _candidates(self) -> pa.Table:
+        return super().table("candidates", all=False)
+
+
 class Selection:
     """One or more runs as one set of trials. With several, a `sweep` column names the folder."""
 
@@ -31,7 +53,7 @@ class Selection:
     @classmethod
     def open(cls, folders: Places, all: bool = False, lenient: bool = False) -> "Selection":
         """lenient: go on without damaged parts, and name them in `damaged`."""
-        runs = [Run(place, all=all, lenient=lenient) for place in listed(folders)]
+        runs = [Snapshot(place, all=all, lenient=lenient) for place in listed(folders)]
         for run in runs if lenient else ():
             run.stored.retrying(partial(_open_every_part, run.stored))
         return cls(runs)

@@ -12,6 +12,7 @@ from sweeps.views.formats import clipped, last_lines, rounded
 
 PRINTED_LINES = 10
 PRINTED_CHARACTERS = 2**16  # that those lines are looked for in
+NARROW = 0.75  # the most of all trials that a range may hold, if it is to say anything
 HEADINGS = {"timeout": "timed out", "ok": "ok, but"}
 
 
@@ -94,7 +95,7 @@ def _in_common(run: Run, rows: pd.DataFrame) -> list[str]:
     for name in run.varying:
         values, every = rows[name].drop_duplicates().sort_values(), run.trials[name]
         if len(values) > 2 and pd.api.types.is_numeric_dtype(values) and values.notna().all():
-            if (values.iloc[0], values.iloc[-1]) != (every.min(), every.max()):
+            if every.between(values.iloc[0], values.iloc[-1]).mean() <= NARROW:
                 found.append(f"{name} from {values.iloc[0]:.4g} to {values.iloc[-1]:.4g}")
         elif len(values) <= 4 and not every.isin(values).all():
             shown = [clipped(cell, 60) or "unset" for cell in rounded(values.to_frame())[name]]

@@ -69,9 +69,9 @@ def test_every_candidate_has_its_curve_and_its_line(search):
 
     (axes,) = figures["parallel"].axes
     assert [tick.get_text() for tick in axes.get_xticklabels()] == ["x", "width", "loss"]
-    assert sum(len(lines.get_paths()) for lines in axes.collections[:3]) == 24
+    assert sum(len(lines.get_paths()) for lines in axes.collections[:2]) == 24
     logs, best = np.log(trials["x"]), np.log(sweeps.best(search)["x"].item())
-    height = axes.collections[3].get_paths()[0].vertices[0, 1]
+    height = axes.collections[2].get_paths()[0].vertices[0, 1]
     assert height == pytest.approx((best - logs.min()) / np.ptp(logs))
 
 

@@ -46,7 +46,9 @@ def summary(chosen: Selection) -> Iterator[Item]:
     shown, notes = every, []
     if (direction := _direction(chosen, every.metrics[0])) is not None:
         shown = every.take(_best_first(every, direction)[:MAX_SETTINGS])
-        notes.append("The best first, with pruned, stopped and failed candidates after the others.")
+        notes.append(
+            "The best first, then pruned and failed ones; those stopped early are left out."
+        )
     elif len(every) > MAX_SETTINGS:
         means = every.statistics["mean"]
         name = next((name for name in means if means[name].nunique() > 1), every.metrics[0])
@@ -60,7 +62,8 @@ def summary(chosen: Selection) -> Iterator[Item]:
         notes.append(f"The first {MAX_METRICS} of {len(chosen.metrics):,} metrics.")
     if len(shown) < len(every) or len(chosen.metrics) > MAX_METRICS:
         notes.append("For all, use sweeps show --format csv.")
-    yield readable(shown, notes=notes)
+    if len(shown):
+        yield readable(shown, notes=notes)
 
 
 def _direction(chosen: Selection, metric: str) -> str | None:
@@ -78,7 +81,8 @@ def _best_first(every: Summary, direction: str) -> np.ndarray:
         "repeats": -counts["count"],
         "loss": every.statistics["mean"].iloc[:, 0] * sign(direction),
     }
-    return pd.DataFrame(keys).sort_values(list(keys)).index.to_numpy()
+    ended = counts["count"] > counts.get("stopped", 0)
+    return pd.DataFrame(keys)[ended].sort_values(list(keys)).index.to_numpy()
 
 
 def _lead(run: Run) -> tuple[str, str] | None:

@@ -74,7 +74,7 @@ def _failures(chosen: Selection) -> list[Block]:
     blocks: list[Block] = []
     for run in chosen.runs.values():
         groups, rest = failures(run, MAX_FAILURES)
-        only = not (run.trials["status"] == "ok").any()
+        only = not run.trials["status"].isin(["ok", "stopped"]).any()
         blocks += [
             {"failure": group, "open": only and group is groups[0], "named": chosen.several}
             for group in groups

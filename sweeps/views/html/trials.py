@@ -45,9 +45,10 @@ def table_data(chosen: Selection) -> dict[str, Any]:
     names = ["trial", "status", *metrics[:1], *parameters[:MAX_PARAMETERS]]
     names += [*metrics[1:MAX_METRICS], *facts, "seconds"]
 
-    stored = _sample(chosen, min(MAX_ROWS, MAX_CELLS // len(names)))
+    most = min(MAX_ROWS, MAX_CELLS // len(names))
+    stored = _sample(chosen, most)
     notes = []
-    if len(stored) < len(chosen.trials):
+    if len(chosen.trials) > most:
         notes.append(
             f"{len(stored):,} of {len(chosen.trials):,} trials: the extremes of "
             f"{(metrics or ['seconds'])[0]}, failures, and a sample of the rest."

@@ -77,6 +77,8 @@ def _of_one_folder(run: Run, most: int) -> tuple[pd.DataFrame, str]:
     stored, running, kind = run.trials, running_rows(run), "settings"
     if (confirming := stored["phase"] == "confirm").any():
         stored, kind = stored[confirming], "winners"
+    elif (ended := stored["status"] != "stopped").any():
+        stored = stored[ended]
     settings = group_numbers(stored, run.varying)
     count = settings.max(initial=-1) + 1
     # Even steps could fall in with the period of an axis, and show only one of its values.

@@ -42,26 +42,30 @@ def draw(studies: Studies, names: list[str], goals: list[str], figure: "Figure")
     heights = np.column_stack([scale.heights for scale in scales])
     lines = np.dstack(np.broadcast_arrays(np.arange(len(scales)), heights))
 
-    losses = (scores[goals[0]] * sign(studies.goals[goals[0]])).where(states == "complete")
+    losses = scores[goals[0]] * sign(studies.goals[goals[0]])
     ranked = losses.dropna().sort_values(kind="stable").index
     shuffled = np.random.default_rng(0).permutation(len(lines))
     drawn = pd.Index(pd.unique(np.r_[ranked[:MAX_BEST], shuffled])[:MAX_LINES])
-    failed = drawn[states[drawn] == "failed"]
-    others = drawn.difference(ranked).difference(failed)
-    coloured = ranked[ranked.isin(drawn)][::-1]  # the best last, and so on top
-    colours = colormaps["viridis"](np.linspace(0.92, 0, len(coloured)))
+    unscored = drawn.difference(ranked)
+    failed = (states[unscored] == "failed").to_numpy()
+    scored = ranked[ranked.isin(drawn)][::-1]  # the best last, and so on top
+    complete = (states[scored] == "complete").to_numpy()
+    colours = colormaps["viridis"](np.linspace(0.92, 0, len(scored)), np.where(complete, 0.8, 0.5))
+    best = scored[complete][-1:]
 
     axes = figure.subplots()
-    axes.add_collection(LineCollection(list(lines[others]), color="#aab2ba", lw=0.7, alpha=0.5))
-    axes.add_collection(LineCollection(list(lines[failed]), color=FAILED, lw=0.7, alpha=0.4))
-    axes.add_collection(LineCollection(list(lines[coloured]), colors=colours, lw=1.1, alpha=0.75))
-    axes.add_collection(LineCollection(list(lines[ranked[:1]]), color="black", lw=2.6))
+    faint = [(FAILED if each else GREY, 0.25) for each in failed]
+    axes.add_collection(LineCollection(list(lines[unscored]), colors=faint, lw=0.6))
+    widths = np.where(complete, 1.3, 0.6)
+    axes.add_collection(LineCollection(list(lines[scored]), colors=colours, linewidths=widths))
+    axes.add_collection(LineCollection(list(lines[best]), color="black", lw=2.6))
     _draw_scales(axes, scales)
     footnote(
         figure,
-        f"The darker, the better its {goals[0]}; bold: the best" if len(ranked) else "",
-        "grey: not complete" if len(others) else "",
-        "red: failed" if len(failed) else "",
+        f"The darker, the better its {goals[0]}",
+        "bold: the best" if len(best) else "",
+        "" if complete.all() else "thin: stopped early, or otherwise out of the running",
+        "red: failed" if failed.any() else "",
         f"{len(drawn):,} of {len(lines):,} candidates" if len(drawn) < len(lines) else "",
     )
 

@@ -56,6 +56,11 @@ def _curves(study: Study, studies: Studies) -> tuple[str, str, pd.DataFrame] | N
         for name, points in table.series(steps_of(study.run, table, endings.index, 1)):
             points = thinned(points, "trial", MAX_POINTS)
             ending, value = points["trial"].map(endings), drawable(points["value"])
+            sound = value[ending != "failed"]
+            if (
+                span := sound.max() - sound.min()
+            ) > 0:  # one that blew up must not flatten the rest
+                value = value.clip(sound.min() - span, sound.max() + span)
             return name, table.step, points.assign(ending=ending, value=value)
     return None
 
@@ -91,7 +96,12 @@ def _draw(
         axes.autoscale_view()
     legend(figure, {ending: handles[ending] for ending in STYLES if ending in handles})
     full = any(study.rows["trials"].map(len).sum() > MAX_TRIALS for study, *_ in curves)
-    footnote(figure, "A line for each trial", f"at most {MAX_TRIALS:,} of a study" if full else "")
+    footnote(
+        figure,
+        "A line for each trial",
+        f"at most {MAX_TRIALS:,} of a study" if full else "",
+        "a failed one is cut off if it is far from the rest" if "failed" in handles else "",
+    )
 
 
 def _lines(axes: "Axes", points: pd.DataFrame, ending: str) -> Any:
