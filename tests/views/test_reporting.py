@@ -129,6 +129,6 @@ def test_a_million_steps_make_a_small_page(made, count, caplog):
 
 
 def test_a_search_that_has_only_been_declared_is_unfinished(made):
-    with Store.open(Path(made(0))) as store, store.commit() as manifest:
+    with Store.open(Path(made(1))) as store, store.commit() as manifest:
         manifest.spec["search"] = {"minimize": ["loss"], "maximize": [], "candidates": 5}
     assert "unfinished" in Page("out").text

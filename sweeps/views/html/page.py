@@ -67,7 +67,7 @@ def render(chosen: Selection, trust: bool) -> str:
 def encoded(text: str, live: bool) -> bytes:
     """A live page looks for newer versions of its file; see report.js."""
     root = f'{ROOT} data-live="{time.time_ns()}"' if live else ROOT
-    return printable(text.replace(ROOT, root, 1)).encode()
+    return printable(text.lstrip().replace(ROOT, root, 1)).encode()
 
 
 def _failures(chosen: Selection) -> list[Block]:
