@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from sweeps.errors import SpecError, suggestion
 from sweeps.results.loading import Place, Run, parameter_names
-from sweeps.results.summary import as_numbers, summarize
+from sweeps.results.metrics import as_numbers
+from sweeps.results.summary import summarize
 from sweeps.results.where import matching
 from sweeps.storage.columns import metric_column
 

@@ -12,7 +12,6 @@ from sweeps.errors import SpecError, brief
 from sweeps.results import intervals
 from sweeps.results.loading import metric_names, varying
 from sweeps.results.metrics import Numbers, named_columns, named_metrics
-from sweeps.results.metrics import as_numbers as as_numbers
 from sweeps.results.selection import Places, Selection
 from sweeps.results.where import matching
 from sweeps.trial import FAILURES
