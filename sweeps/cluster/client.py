@@ -25,7 +25,7 @@ from sweeps.errors import SpecError, SweepError, suggestion
 from sweeps.storage.manifest import MANIFEST
 
 TIMEOUTS = (5, 120)  # to connect, and between bytes
-PIP_OUTPUT = "lines of stdout:"  # in a job's log, after the traceback of a failed install
+PIP_OUTPUT = "lines of stdout:"  # in Ray's report, after the traceback of a failed install
 
 
 class Cluster(JobSubmissionClient):
@@ -45,7 +45,8 @@ class Cluster(JobSubmissionClient):
         except (RuntimeError, KeyError, requests.RequestException):
             raise SpecError(f"--address {self.address}: that is not a Ray dashboard") from None
         self.timeouts = TIMEOUTS
-        logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.WARNING)
+        for uploader in ("dashboard.modules.dashboard_sdk", "_private.runtime_env.packaging"):
+            logging.getLogger(f"ray.{uploader}").setLevel(logging.WARNING)
 
     def _do_request(
         self, method: str, endpoint: str, json_data: Any = None, **options: Any
@@ -107,14 +108,14 @@ class Cluster(JobSubmissionClient):
 
     def complaint(self, job: str) -> str:
         """Why a job failed."""
-        log = self.get_job_logs(job)
+        log = self.get_job_logs(job).strip() or self.get_job_info(job).message or "no message"
         if PIP_OUTPUT in log:
             return f"cannot install runtime_env:{log.rpartition(PIP_OUTPUT)[2].rstrip()}"
         if "error: " in log:
             return log.rpartition("error: ")[2].strip()
         if "No module named 'sweeps" in log or "python: not found" in log:
             return "`python` on the head has no rnn-sweeps; start Ray with its environment active"
-        return log[-2000:].strip() or self.get_job_info(job).message
+        return log[-2000:].strip()
 
     def link_results(self) -> None:
         """A head that has restarted serves its old results only once a job has linked them."""
