@@ -18,11 +18,11 @@ from pathlib import Path
 
 import numpy as np
 import optuna
+
 import search_peers as peers
 import search_problems as problems
-from common import Row, print_table
-
 import sweeps
+from common import Row, print_table
 from sweeps.engine.search.model import Observation
 from sweeps.engine.search.proposer import Proposer
 from sweeps.planning.domain import Dimension, Domain
@@ -147,7 +147,7 @@ def optuna_gp(seeds: range) -> Iterator[Row]:
 
 
 def proposing(_: range) -> Iterator[Row]:
-    """The mean CPU time of 40 proposals in a row, in 6 dimensions, with the fitting that falls due."""
+    """The CPU time of 40 proposals in a row, in 6 dimensions, with the fitting that falls due."""
     unit = optuna.distributions.FloatDistribution(0, 1)
     domain = Domain([Dimension(name, unit) for name in problems.box(6, 0, 1)])
     for count in (200, 10_000):
@@ -177,7 +177,7 @@ def busy(_: range) -> Iterator[Row]:
 
 
 def training(work: str, spec: dict, keys: dict, steps: int, seeds: range) -> Iterator[Row]:
-    """The winners' confirmed losses: with stopping, and with TPE training every candidate in full."""
+    """The winners' confirmed losses: with stopping, and with TPE, which trains each in full."""
 
     def loss(**budget) -> float:
         searches = (spec | {"seed": seed, "search": keys | budget} for seed in seeds)

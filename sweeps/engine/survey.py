@@ -47,7 +47,7 @@ def tally(plan: Plan, survey: Survey, path: Path) -> str:
     """The line that a run starts with."""
     spec, done = plan.spec, survey.statuses.total()
     if spec.search:
-        studies = f"{plan.size:,} studies of " if plan.size > 1 else ""
+        studies = f"{plan.size:,} studies, each " if plan.size > 1 else ""
         size = f"{studies}{_budget(spec.search, spec.repeats)}"
         return f"{plan.origin.name}: {size}; {survey.others:,} trials already in {path}"
     size = f"{plan.ids.size:,} trials ({len(plan.distinct):,} settings x {spec.repeats:,} repeats)"
@@ -58,8 +58,9 @@ def tally(plan: Plan, survey: Survey, path: Path) -> str:
 
 
 def _budget(search: Search, repeats: int) -> str:
-    candidates = f"{search.candidates:,} candidates" if search.candidates else "candidates"
+    candidates = f"{search.candidates:,} candidates" if search.candidates else "a search"
     if not search.max_steps:
-        return f"{candidates} x at most {repeats:,} repeats"
+        joint = "x" if search.candidates else "with"
+        return f"{candidates} {joint} at most {repeats:,} repeats"
     total = f", {search.total_steps:,} in all" if search.total_steps else ""
-    return f"{candidates} x {repeats:,} repeats x at most {search.max_steps:,} steps{total}"
+    return f"{candidates} with {repeats:,} repeats of at most {search.max_steps:,} steps{total}"

@@ -42,7 +42,7 @@ class Kernel(NamedTuple):
     def __call__(self, a: Array, b: Array) -> Array:
         total = np.full((len(a), len(b)), OFFSET_VARIANCE)
         for term in self.terms:
-            total += term.variance * _matern(self._distances(term, a, b))[0]
+            total += term.variance * _matern(self.distances(term, a, b))[0]
         return total
 
     def variance(self) -> float:
@@ -72,7 +72,7 @@ class Kernel(NamedTuple):
 
     def surprise(self, x: Array, y: Array) -> tuple[float, Array]:
         """Minus the log likelihood (5.8), and its gradient in the logarithms of the sizes (5.9)."""
-        shapes = [_matern(self._distances(term, x, x)) for term in self.terms]
+        shapes = [_matern(self.distances(term, x, x)) for term in self.terms]
         parts = [term.variance * shape for term, (shape, _) in zip(self.terms, shapes, strict=True)]
         lower = _cholesky(sum(parts, OFFSET_VARIANCE), self.noise)
         weights = lapack.dpotrs(lower, y, lower=True)[0]
@@ -99,7 +99,8 @@ class Kernel(NamedTuple):
             terms.append(Term(term.columns, [next(sizes) for _ in term.columns], variance))
         return Kernel(terms, self.unordered, next(sizes))
 
-    def _distances(self, term: Term, a: Array, b: Array) -> Array:
+    def distances(self, term: Term, a: Array, b: Array) -> Array:
+        """In units of the term's lengths."""
         unordered = self.unordered[term.columns]
         scales = np.where(unordered, 0, 1 / np.array(term.lengths))
         left, right = a[:, term.columns] * scales, b[:, term.columns] * scales

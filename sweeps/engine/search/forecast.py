@@ -7,12 +7,15 @@ from typing import Self
 import numpy as np
 from scipy.special import erfcx, log_ndtr, ndtr
 
-from sweeps.engine.search.model import NUMBER, OURS, PROGRESS, Model, P, Rows
+from sweeps.engine.search.model import NUMBER, OURS, PROGRESS, Model, Rows
 from sweeps.planning.domain import Domain, Proposal, key
 from sweeps.results.gaussian_process import Array
 
+FEWEST = 3  # scores, before the model is consulted
 MOST_PENDING = 100
+CAUTION = 2  # the power of the chance of being feasible, which a regression overrates
 RANDOM_POINTS, LOCAL_POINTS, LOCAL_STEPS = 300, 150, (0.3, 0.15, 0.05, 0.015)
+TWIN_DISTANCE, TWIN_PENALTY = 0.2, 1e9  # in the kernel's lengths; in the logarithm of the promise
 NEW = 2**40  # stands for the number of a candidate that has none yet
 
 
@@ -22,15 +25,12 @@ class Forecast:
     @classmethod
     def of(cls, model: Model, pending: Array, rng: np.random.Generator) -> Self | None:
         """None while too little is known. `pending` are the inputs of the running candidates."""
-        paced = any(seen.progress < 1 for seen in model.observations[:20])
-        if len(model.observations) + paced * len(pending) < (
-            P["first"] if paced else P["few"]
-        ) or not len(model.domain):
+        if not model.observations or not len(model.domain):
             return None
         used = model.subset(np.arange(len(model.observations)))
         losses = model.data()[1][used, : model.objectives]
         losses = losses[~np.isnan(losses[:, 0])]
-        if len(losses) < P["few"] or (losses == losses[0]).all():
+        if len(losses) < FEWEST or (losses == losses[0]).all():
             return None
         return cls(model, used, pending[-MOST_PENDING:], rng)
 
@@ -52,12 +52,11 @@ class Forecast:
         self.ideal = means.min(axis=0)
         self.starts = final[np.argsort(self._shortfall(means), kind="stable")[:5], :PROGRESS]
 
-        # The mark to beat is set by those that are complete, or on their way to it.
-        complete = (tried[:, PROGRESS] == 1) & (tried[:, OURS] == 1)
-        rivals = means[complete] if complete.any() and not P["inc"] else means
+        # The mark to beat is the best that is expected of our candidates, running ones included.
+        ours = tried[:, OURS] == 1
         ending = pending[pending[:, PROGRESS] == 1]
-        if P["pend"]:
-            rivals = np.vstack([rivals, self._losses(ending[self._feasibility(ending) > P["pf"]])])
+        sound = ending[self._feasibility(ending) > math.log(0.9)]
+        rivals = np.vstack([means[ours] if ours.any() else means, self._losses(sound)])
         # With several objectives, the point of the front that lies in a random direction.
         self.goal = self.ideal + self._shortfall(rivals).min() * self.weights
 
@@ -72,32 +71,39 @@ class Forecast:
         doubts = self.objectives[0].predict(inputs)[1] * np.exp(feasibility)
         return list(zip(losses, self.promise(inputs), chances, doubts, strict=True))
 
-    def novelty(self, proposal: Proposal) -> float:
-        """How much of the doubt about a new candidate its first rung would touch, up to 1."""
-        points = np.tile(self.model.domain.point(proposal), (2, 1))
-        first, last = self.objectives[0].predict(self.model.inputs(points, NEW, [0, 1]))[1]
-        return min(first / last / P["gam"], 1) ** P["nov"]
-
     def promise(self, inputs: Array) -> Array:
         """The logarithm of the expected improvement, times the chance that it will count."""
         total = self._feasibility(inputs)
         for objective, goal in zip(self.objectives, self.goal, strict=True):
             mean, deviation = objective.predict(inputs)
-            deviation = deviation * P["sd"]
             total += np.log(deviation) + _log_improvement((goal - mean) / deviation)
         return total
 
-    def best_new(self, tried: Collection[str]) -> tuple[Proposal, float] | None:
-        """The most promising proposal that is not in `tried`, and its promise."""
+    def best_new(
+        self, tried: Collection[str], unfinished: Array | None = None
+    ) -> tuple[Proposal, float] | None:
+        """The most promising proposal that is not in `tried`, and its promise.
+
+        unfinished: the inputs of candidates that can be trained further, which would tell more
+            than beginning again with nearly the same setting.
+        """
         domain, rng = self.model.domain, self.rng
+
+        def promise(points: Array) -> Array:
+            inputs = self.model.inputs(points, NEW)
+            promises = self.promise(inputs)
+            if unfinished is not None and len(unfinished):
+                kernel = self.objectives[0].kernel
+                nearest = kernel.distances(kernel.terms[0], inputs, unfinished).min(axis=1)
+                promises[nearest < TWIN_DISTANCE] -= TWIN_PENALTY
+            return promises
+
         points = domain.snap(rng.random((RANDOM_POINTS, len(domain))))
-        promises = self.promise(self.model.inputs(points, NEW))
-        starts = self.starts
+        promises, starts = promise(points), self.starts
         for step in LOCAL_STEPS:
             starts = np.vstack([starts, points[np.argsort(-promises, kind="stable")[:3]]])
             near = domain.snap(_moved(starts, step, domain, rng))
-            points = np.vstack([points, near])
-            promises = np.append(promises, self.promise(self.model.inputs(near, NEW)))
+            points, promises = np.vstack([points, near]), np.append(promises, promise(near))
             starts = starts[:1]
         for at in np.argsort(-promises, kind="stable"):
             if key(proposal := domain.proposal(points[at])) not in tried:
@@ -117,7 +123,7 @@ class Forecast:
         total = np.zeros(len(inputs))
         for limit in self.limits:
             mean, deviation = limit.predict(inputs)
-            total += P["fw"] * log_ndtr(-mean / np.hypot(deviation, math.sqrt(limit.kernel.noise)))
+            total += CAUTION * log_ndtr(-mean / np.hypot(deviation, math.sqrt(limit.kernel.noise)))
         return total
 
 

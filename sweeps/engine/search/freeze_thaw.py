@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from sweeps.engine.search.candidate import Candidate
-from sweeps.engine.search.model import P
 
-P.update(rungs=(0.05, 0.15, 0.45, 1), bonus=0, skip=1, alpha=0, res=1, lead=0)
+RUNGS = (0.05, 0.15, 0.45, 1)  # as shares of the last step
+LONG_SHOT_EVERY = 5  # full trials' worth of steps
 WORTH_RESUMING = 0.1  # the least chance of a new best, once there are no more candidates to try
 
 
@@ -28,7 +28,7 @@ class Prospect(NamedTuple):
 class FreezeThaw:
     def __init__(self, max_steps: int, pauses: bool = True) -> None:
         self.max_steps = max_steps
-        self.rungs = sorted({math.ceil(max_steps * share) for share in P["rungs"]})
+        self.rungs = sorted({math.ceil(max_steps * share) for share in RUNGS})
         if not pauses:
             self.rungs = [max_steps]
 
@@ -42,14 +42,14 @@ class FreezeThaw:
     def next_rung(self, candidate: Candidate) -> int:
         """A trial that must start again skips a rung, so that less is done twice."""
         above = [rung for rung in self.rungs if rung > candidate.reach] or [self.max_steps]
-        return above[0] if candidate.resumable else above[: 1 + P["skip"]][-1]
+        return above[0] if candidate.resumable else above[:2][-1]
 
     def long_shots(self, steps: float) -> int:
         """How many are due by then. A long shot completes the candidate that is least understood.
 
         Only so can the model learn that those which start slowly end well.
         """
-        return int((steps / self.max_steps + 1) / P["shot"])
+        return int((steps / self.max_steps + 1) / LONG_SHOT_EVERY)
 
     @staticmethod
     def cost(candidate: Candidate, step: int) -> int:
@@ -77,13 +77,8 @@ class FreezeThaw:
         affordable = [p for p in prospects if self.cost(p.candidate, last) <= steps_left]
         if frugal:
             affordable = [p for p in affordable if p.chance >= WORTH_RESUMING]
-        favourite = (
-            min(affordable, key=lambda p: p.loss if not P["lead"] else -p.chance).candidate
-            if affordable
-            else None
-        )
-        reserve = self._reserve(favourite) if favourite else 0
-        spare = steps_left - reserve
+        favourite = min(affordable, key=lambda p: p.loss).candidate if affordable else None
+        spare = steps_left - (self._reserve(favourite) if favourite else 0)
 
         if long_shot:
             paused = [p for p in prospects if p.candidate.state == "stopped" and p.doubt]
@@ -98,16 +93,8 @@ class FreezeThaw:
             if not candidate.resumable and step < last and cost + last > steps_left:
                 step, cost = last, last  # there would not be enough to start it a third time
             if candidate.state == "stopped" and (cost <= spare or candidate is favourite):
-                options.append(
-                    (
-                        promise
-                        + P["bonus"]
-                        - P["alpha"] * math.log(max(self.cost(candidate, last), 1) / last),
-                        candidate,
-                        step,
-                    )
-                )
-        if promise_of_new is not None and steps_left >= last and self.rungs[0] <= spare:
+                options.append((promise, candidate, step))
+        if promise_of_new is not None and steps_left >= last:
             first = self.rungs[0] if steps_left >= last + self.rungs[0] else last
             if first <= spare:
                 options.append((promise_of_new, None, first))

@@ -12,34 +12,16 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from sweeps.planning.domain import Domain, Proposal
-from sweeps.results.gaussian_process import Array, Kernel, Posterior, Term
+from sweeps.results.gaussian_process import Array, Kernel, Posterior, Term, warped
 
 MOST_USED = 250  # observations in a forecast, which bounds its cost
 MOST_FITTED = 150  # and in fitting the kernel
 REFIT_GROWTH = 1.15
-P: dict = dict(  # noqa: C408
-    shift=0.7,
-    shift2=0,
-    cen=1,
-    first=8,
-    gam=1,
-    nov=1,
-    shot=5,
-    fw=2,
-    length=0.35,
-    tlen=1.5,
-    own=0.05,
-    trend=0.3,
-    warp=2.0,
-    tail=0,
-    pend=1.0,
-    cat=1.0,
-    few=3,
-    q=0.5,
-    inc=0,
-    sd=1,
-    pf=-0.1,
-)
+
+# Where each candidate costs a whole trial, it pays to stay near the best ones: short lengths, and a
+# poor score expected far from the data. Where a first look is cheap, it pays to roam.
+LENGTH, LENGTH_WITH_STEPS = 0.2, 0.35  # times the root of the number of dimensions
+PESSIMISM = 2.5  # in standard deviations of the losses; none with steps
 
 # The columns of the processes' inputs that follow a point's.
 PROGRESS, NUMBER, OURS = -3, -2, -1
@@ -73,10 +55,6 @@ class Model:
     @property
     def objectives(self) -> int:
         return len(self.observations[0].losses)
-
-    def latest_losses(self) -> dict[int, float]:
-        """By candidate, of the first objective."""
-        return {seen.number: seen.losses[0] for seen in self.observations}
 
     def inputs(self, points: Array, numbers: ArrayLike, progress: ArrayLike = 1.0) -> Array:
         """The processes' inputs: a point, the progress, the candidate, and whether it is ours."""
@@ -117,9 +95,8 @@ class Model:
         known = np.flatnonzero(~np.isnan(self.data()[1][:, target]))
         # Fitting is the dear part, so it is done only when the data has grown by some share.
         count = _milestone(len(known))
-        is_failure = target == self.data()[1].shape[1] - 1
-        if is_failure:  # or when the first comes
-            count = max(count, 1 + int(self.data()[1][:, target].argmax()))
+        if target >= self.objectives:  # and when the first failure or broken rule comes
+            count = max(count, 1 + int((self.data()[1][known, target] > 0).argmax()))
         if target not in self._kernels or self._kernels[target][0] != count:
             x, y, prior = self._scaled(target, self.subset(known[:count], MOST_FITTED))
             self._kernels[target] = count, self._prior(x).fitted(x, y - prior)
@@ -131,31 +108,27 @@ class Model:
         x, targets = (array[rows] for array in self.data())
         values = targets[:, target]
         if target < self.objectives:
-            return x, _warped(values), P["shift2"] if (x[:, PROGRESS] < 1).any() else P["shift"]
+            return x, warped(values), 0.0 if _has_steps(x) else PESSIMISM
         if target == targets.shape[1] - 1:  # a candidate has failed or has not, at whatever step
             latest = len(x) - 1 - np.unique(x[::-1, NUMBER], return_index=True)[1]
             x, values = x[latest], values[latest]
             x[:, PROGRESS] = 1
         values = _signed(values)
-        return x, values, float(values.mean()) * P["cen"]
+        return x, values, float(values.mean())
 
     def _prior(self, x: Array) -> Kernel:
         size = len(self.domain)
         progress, number, ours = size, size + 1, size + 2
         columns = list(range(size))
-        lengths = [
-            P["length"] * math.sqrt(size) * (1 + P["cat"] * u) for u in self.domain.unordered
-        ]
+        length = (LENGTH_WITH_STEPS if _has_steps(x) else LENGTH) * math.sqrt(size)
+        lengths = [length * (2 if unordered else 1) for unordered in self.domain.unordered]
         terms = []
-        if not x[:, OURS].all():
+        if not x[:, OURS].all():  # an earlier sweep's results are like ours, but may differ
             columns, lengths = [*columns, ours], [*lengths, 3.0]
-        if (x[:, PROGRESS] < 1).any():
-            columns, lengths = [*columns, progress], [*lengths, P["tlen"]]
+        if _has_steps(x):
+            columns, lengths = [*columns, progress], [*lengths, 1.5]
             # What all curves share, and what one has of its own that its parameters do not explain.
-            if P["trend"]:
-                terms.append(Term([progress], [1.5], P["trend"]))
-            if P["own"]:
-                terms.append(Term([number, progress], [0.01, 1.0], P["own"]))
+            terms = [Term([progress], [1.5], 0.3), Term([number, progress], [0.01, 1.0], 0.05)]
         unordered = np.append(self.domain.unordered, [False, True, False])
         return Kernel([Term(columns, lengths), *terms], unordered)
 
@@ -167,21 +140,8 @@ def _milestone(count: int) -> int:
     return reached
 
 
-def _warped(losses: Array) -> Array:
-    """Standardised on a scale that is linear near the best and logarithmic far from it.
-
-    So a few huge losses do not hide the differences between the good ones.
-    """
-    gaps = losses / 8 - losses.min() / 8  # divided, so that nothing overflows
-    if not gaps.any():
-        return gaps
-    typical = np.quantile(gaps[gaps > 0], P["q"])
-    warped = np.log(gaps + P["warp"] * typical)
-    if P["tail"]:
-        mid = np.median(warped)
-        width = max(mid - warped.min(), 1e-9) * P["tail"]
-        warped = np.where(warped > mid, mid + width * np.arcsinh((warped - mid) / width), warped)
-    return (warped - warped.mean()) / warped.std()
+def _has_steps(x: Array) -> bool:
+    return bool((x[:, PROGRESS] < 1).any())
 
 
 def _signed(excesses: Array) -> Array:

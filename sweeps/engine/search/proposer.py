@@ -12,9 +12,9 @@ from sweeps.engine.search.candidate import Candidate
 from sweeps.engine.search.forecast import Forecast
 from sweeps.engine.search.freeze_thaw import FreezeThaw, Prospect
 from sweeps.engine.search.judge import Judge
-from sweeps.engine.search.model import Model, Observation, P
+from sweeps.engine.search.model import Model, Observation
 from sweeps.engine.search.samplers import OptunaSampler
-from sweeps.planning.domain import Domain, Proposal, key
+from sweeps.planning.domain import HYPERCUBE, Domain, Proposal, key
 
 MOST_WEIGHED = 300  # unfinished candidates, in one decision
 
@@ -36,6 +36,7 @@ class Proposer:
         self.declared = domain.by_name
         self.learns = sampler is None or sampler.learns
         self.tried: set[str] = set()
+        self.last_losses: dict[int, float] = {}  # by candidate, of the first objective
 
     @property
     def domain(self) -> Domain:
@@ -75,6 +76,7 @@ class Proposer:
             candidate.parameters, candidate.number, progress, losses, excesses
         )
         self.model.observations.append(observation)
+        self.last_losses[candidate.number] = losses[0]
         if self.sampler:
             self.sampler.tell(self.domain, observation)
 
@@ -104,11 +106,8 @@ class Outlook:
         """Without a forecast it is all or nothing: curves that tell nothing yet must go on."""
         if not self._forecast:
             stopped = sum(candidate.state == "stopped" for candidate in self.unfinished)
-            return math.inf if stopped < P["first"] else -math.inf
-        if not self._best_new:
-            return -math.inf
-        proposal, promise = self._best_new
-        return promise + math.log(self._forecast.novelty(proposal))
+            return math.inf if stopped < HYPERCUBE else -math.inf
+        return self._best_new[1] if self._best_new else -math.inf
 
     def propose(self, number: int) -> Proposal:
         """Call at most once, and only if `has_new`."""
@@ -130,14 +129,9 @@ class Outlook:
 
     def prospects(self) -> list[Prospect]:
         """Of the unfinished candidates. Without a forecast, their last scores rank them."""
-        latest = self.model.latest_losses()
-        ranked = sorted(self.unfinished, key=lambda c: (-c.reach, latest.get(c.number, math.inf)))
-        half = MOST_WEIGHED // 2
-        newest = sorted(ranked[half:], key=lambda candidate: -candidate.number)[:half]
-        weighed = ranked[:half] + newest
+        weighed = self._weighed
         if not self._forecast or not weighed:
-            losses = [latest.get(candidate.number, math.inf) for candidate in weighed]
-            return [Prospect(c, loss, 0, 1, 0) for c, loss in zip(weighed, losses, strict=True)]
+            return [Prospect(c, self._last_loss(c), 0, 1, 0) for c in weighed]
         facts = self._forecast.prospects(self._inputs(weighed, at_reach=False))
         return [Prospect(c, *each) for c, each in zip(weighed, facts, strict=True)]
 
@@ -154,11 +148,27 @@ class Outlook:
     @cached_property
     def _forecast(self) -> Forecast | None:
         running = [candidate for candidate in self.unfinished if candidate.state == "running"]
+        pauses = self.rule and len(self.rule.rungs) > 1
+        if pauses and len(self.model.observations) + len(running) < HYPERCUBE:
+            return None  # first looks are cheap, so begin with a wide one
         return Forecast.of(self.model, self._inputs(running, at_reach=True), self.rng)
 
     @cached_property
     def _best_new(self) -> tuple[Proposal, float] | None:
-        return self._forecast.best_new(self.proposer.tried) if self._forecast else None
+        if not self._forecast:
+            return None
+        unfinished = self._inputs(self._weighed, at_reach=False) if self.rule else None
+        return self._forecast.best_new(self.proposer.tried, unfinished)
+
+    @cached_property
+    def _weighed(self) -> list[Candidate]:
+        """The unfinished candidates; of many, the furthest trained and the newest."""
+        half = MOST_WEIGHED // 2
+        ranked = sorted(self.unfinished, key=lambda c: (-c.reach, self._last_loss(c)))
+        return ranked[:half] + sorted(ranked[half:], key=lambda c: -c.number)[:half]
+
+    def _last_loss(self, candidate: Candidate) -> float:
+        return self.proposer.last_losses.get(candidate.number, math.inf)
 
     def _inputs(self, candidates: list[Candidate], at_reach: bool) -> np.ndarray:
         rule = self.rule if at_reach else None

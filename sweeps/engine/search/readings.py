@@ -16,7 +16,7 @@ from sweeps.storage.store import Store
 from sweeps.trial import FAILURES, Outcome, Task
 
 PATIENCE = 16  # trials that succeed without a metric, before it is taken for a mistake
-LOGGED_BY = 0.25  # of max_steps: by then an objective must have been logged
+SILENT = 5  # and that succeed before any trial has logged a step
 TYPO = 0.8  # how alike two names must be, for that to be taken for the mistake at once
 
 ByStep = dict[int, Reading]  # by the step that the trial was asked for; 0 without `max_steps`
@@ -67,9 +67,11 @@ class Readings:
         curve = self.curves.setdefault(trial, array("d"))
         curve.extend([math.nan] * (first - 1 - len(curve)))
         curve[first - 1 :] = array("d", (_number(step.get(self.metrics[0])) for step in steps))
-        if self.search.max_steps and not self.logged_names >= self.search.objectives.keys():
+        last = self.search.max_steps
+        if last and not self.logged_names >= self.search.objectives.keys():
             self.logged_names.update(name for step in steps for name in step)
-            self._require_logged(len(curve) >= max(LOGGED_BY * self.search.max_steps, 2))
+            # It may come every few steps, but a quarter of a trial without it is a mistake.
+            self._require_logged(len(curve) >= min(max(last / 4, 5), last))
 
     def add(self, task: Task, outcome: Outcome) -> None:
         suggested = outcome.suggested and {
@@ -97,7 +99,12 @@ class Readings:
             raise SpecError(
                 f"search: the trials have no metric {name!r}; {suggestion(name, names)}"
             )
-        if self.search.max_steps and names and not self.curves and (certain or self.successes == 2):
+        if (
+            self.search.max_steps
+            and names
+            and not self.curves
+            and (certain or self.successes == SILENT)
+        ):
             raise SpecError(
                 "search.max_steps is set, but the trials log no steps: call sweeps.log after each "
                 "epoch, or remove max_steps"

@@ -131,7 +131,9 @@ def test_code_without_checkpoints_starts_again_and_may_log_its_objective_seldom(
 def test_a_command_is_stopped(project):
     project.write("t.sh", """for i in $(seq 30); do echo "loss: $(($1 * 100 - i))"; done""")
     keys = SEARCH | {"space": {"n": list(range(1, 9))}, "total_steps": 70}
-    trials = sweeps.run({"command": "sh t.sh {n}", "metrics": {"loss": r"loss: (\S+)"}, "search": keys}, "out")
+    trials = sweeps.run(
+        {"command": "sh t.sh {n}", "metrics": {"loss": r"loss: (\S+)"}, "search": keys}, "out"
+    )
     assert (trials["status"] == "stopped").sum() >= 5
     assert sweeps.best("out")[["n", "loss_mean"]].to_numpy().tolist() == [[1, 80]]
 
