@@ -99,6 +99,7 @@ def test_several_values_and_a_range_that_depends_on_another():
     assert trials.query("candidate == 0")["value_0"].tolist()[0] == 20
 
 
+@pytest.mark.filterwarnings("ignore:Choices for a categorical")
 def test_choices_of_any_type_and_a_small_space():
     trials = search("odd", minimize="value", candidates=50).query("phase == 'search'")
     assert len(trials) == len(trials[["shape", "parameter_seed", "n"]].drop_duplicates()) == 12

@@ -67,7 +67,7 @@ def test_a_search_prunes_avoids_divergence_and_confirms_on_fresh_seeds(capsys):
     assert best["loss_mean"] == pytest.approx(confirmed["loss"].mean())
     assert best["trial"] == confirmed.set_index("trial")["loss"].idxmin()
     sweeps.show("out")
-    assert repr(best["x"]) in capsys.readouterr().out
+    assert best["trial"] in capsys.readouterr().out
 
 
 def test_several_objectives_give_the_pareto_front_of_each_grid_point():
