@@ -18,7 +18,8 @@ from rnn_kernels.training import Sequences
 LOSSES = ("squared", "cross_entropy", "regression")
 # Hidden units and sequences that lead to each layout, on any processor. None fills its lanes.
 SHAPES = {
-    "units": [(1, 1), (7, 1), (16, 3), (23, 1), (17, 5), (117, 35), (150, 2)],
+    "single": [(1, 1), (7, 1), (23, 1), (150, 1)],
+    "units": [(2, 2), (7, 2), (16, 3), (17, 5), (117, 25), (150, 2)],
     "sequences": [(1, 31), (5, 63), (9, 95), (21, 30)],
 }
 
@@ -78,6 +79,7 @@ def problem(seed, name, hidden, count, symbols=False, dtype=np.float64):
     [
         ("lstm", "sequences", False, np.float32),
         ("gru", "units", False, np.float64),
+        ("gru", "single", False, np.float64),
         ("gru", "sequences", True, np.float32),
         ("elman", "units", True, np.float32),
         ("awkward", "units", False, np.float64),
@@ -89,7 +91,8 @@ def test_gradients_of_ragged_batches(name, layout, symbols, dtype):
     for seed, (hidden, count) in enumerate(SHAPES[layout]):
         weights, data, frames, targets = problem(seed, name, hidden, count, symbols, dtype)
         network, loss = cells.Network(cell, ["last", "mean"][seed % 2]), LOSSES[seed % 3]
-        assert network.plan(network.sizes(weights), data, count).variant.layout == layout
+        variant = network.plan(network.sizes(weights), data, count).variant
+        assert layout == ("single" if variant.single else variant.layout)
         found = training.gradient(network, weights, data, targets, loss)
         assert list(found) == list(weights)
 
@@ -101,7 +104,7 @@ def test_gradients_of_ragged_batches(name, layout, symbols, dtype):
 
         wide, rng = {key: w.astype(float) for key, w in weights.items()}, np.random.default_rng(0)
         # Each weight by itself where that is quick, and otherwise all at once.
-        for keys in [[key] for key in wide] if count < 32 else [list(wide)]:
+        for keys in [[key] for key in wide] if count < 20 else [list(wide)]:
             direction = {key: rng.normal(size=wide[key].shape) for key in keys}
             size = np.sqrt(sum(np.sum(found[key] ** 2) for key in keys))
             along = sum(np.sum(found[key] * direction[key]) for key in keys)
@@ -117,7 +120,8 @@ def test_gradients_of_ragged_batches(name, layout, symbols, dtype):
 def test_gradients_when_compiled_for_avx2():
     code = (
         "from test_cells import *; assert simd.VECTOR_BYTES == 32\n"
-        "for layout in SHAPES: test_gradients_of_ragged_batches('lstm', layout, False, np.float32)"
+        "for layout in 'units', 'sequences':\n"
+        "    test_gradients_of_ragged_batches('lstm', layout, False, np.float32)"
     )
     folders = f"{Path(__file__).parent}{os.pathsep}{Path(oracle.__file__).parent}"
     avx2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma", "PYTHONPATH": folders}

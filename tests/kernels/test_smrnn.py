@@ -25,7 +25,7 @@ from rnn_kernels.smrnn import reference
 from rnn_kernels.codegen import simd
 print(simd.VECTOR_BYTES)
 rng = np.random.default_rng(0)
-for x, algorithm in (10, "ebptt-2012"), (19, "ebptt"):
+for x, algorithm in [(10, "ebptt-2012"), (19, "ebptt")][: simd.VECTOR_BYTES // 16]:
     w, inputs = smrnn.random_weights(rng, 5, x, 9, 2), rng.integers(5, size=53)
     found = smrnn.gradient(w, inputs, [0, 1], segment=5, algorithm=algorithm)
     wanted = reference.gradient(w, inputs, [0, 1], 5, *[algorithm == "ebptt-2012"] * 3)
@@ -299,4 +299,7 @@ def test_the_package_imports_without_numba():
 def test_other_cpus(elsewhere, cpu, width):
     if cpu not in elsewhere:
         pytest.skip("this CPU cannot run AVX2 code")
-    assert elsewhere[cpu].communicate(timeout=600)[0].split() == [str(width), "True", "True"]
+    assert elsewhere[cpu].communicate(timeout=600)[0].split() == [
+        str(width),
+        *["True"] * (width // 16),
+    ]

@@ -6,7 +6,7 @@ from typing import Any
 
 from rnn_kernels.cells import memory, steps
 from rnn_kernels.cells.cell import Cell
-from rnn_kernels.cells.group import Context, Group
+from rnn_kernels.cells.groups import Context, Group
 from rnn_kernels.cells.program import Slot, program_of
 from rnn_kernels.codegen.flow import least, loop, when
 from rnn_kernels.codegen.jit import jit
@@ -28,7 +28,7 @@ class Model:
         cell = Cell.from_json(variant.cell)
         self.program = program = program_of(cell.nodes, cell.results)
         self.extent = extent = memory.Extent(*(integers[i] for i in range(8)))
-        self.group, self.lanes = extent.group, variant.lanes
+        self.group, self.lanes = 1 if variant.single else extent.group, variant.lanes
         self.places, self.size = memory.parameters(program, variant, extent)
         rooms, _ = memory.workspace(program, variant, extent, training)
         self.weights = loops.matrices(self.parameters, self.places)
@@ -121,17 +121,17 @@ class Model:
 
 
 @traced
-def _run(task: str, cell: str, layout: str, lanes: int, arrays: tuple) -> None:
-    model = Model(memory.Variant(cell, layout, lanes), task != "predict", *arrays[:6])
+def _run(task: str, cell: str, layout: str, single: bool, lanes: int, arrays: tuple) -> None:
+    model = Model(memory.Variant(cell, layout, single, lanes), task != "predict", *arrays[:6])
     loops.run(task, model, *arrays[6:])
 
 
 @cache
-def kernel(task: str, cell: str, layout: str, lanes: int) -> Any:
+def kernel(task: str, cell: str, layout: str, single: bool, lanes: int) -> Any:
     """The kernel for a `Variant`, which names its place in the cache: the equations are in it."""
 
     @jit(_nrt=False)
     def network(*arrays: Any) -> None:
-        _run(task, cell, layout, lanes, arrays)
+        _run(task, cell, layout, single, lanes, arrays)
 
     return network

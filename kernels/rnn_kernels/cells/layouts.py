@@ -6,7 +6,7 @@ A block is one step's values for all the group's sequences, and a table is block
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from rnn_kernels.codegen.flow import loop, together
+from rnn_kernels.codegen.flow import each, known, loop, together
 from rnn_kernels.codegen.matrices import Matrix, transpose, transposed
 from rnn_kernels.codegen.products import Factors, add_dot_products, product, sum_of_products
 from rnn_kernels.codegen.simd import lane_numbers, load_first, select
@@ -33,7 +33,7 @@ class Units:
     A stack's gates follow each other without padding, so a gate's last vector overlaps the next.
     """
 
-    def __init__(self, count: Value, hidden: Value, lanes: int, training: bool):
+    def __init__(self, count: Any, hidden: Value, lanes: int, training: bool):
         self.count, self.hidden, self.lanes, self.training = count, hidden, lanes, training
 
     def table(self, array: Array, width: Any) -> Table:
@@ -53,7 +53,7 @@ class Units:
     def places(self) -> Iterator[Place]:
         """A row's last vector comes first, so that what it overlaps is stored later."""
         last = round_up(self.hidden, self.lanes) - self.lanes
-        for row in loop(self.count):
+        for row in each(self.count):
             for unit in loop(last, -self.lanes, self.lanes):
                 yield row, select(unit < 0, last, unit)
 
@@ -71,7 +71,8 @@ class Units:
 
     def multiply(self, out: Matrix, terms: list[Factors], size: Any, plus: Matrix | None) -> None:
         """out = plus + the sum of W x, for `size` receivers. A term is x, W and its senders."""
-        if len(terms) == 1:  # an empty term costs less than compiling a second subroutine
+        if len(terms) == 1 and not known(self.count):
+            # An empty term costs less than compiling a second subroutine.
             terms = [terms[0]._replace(inner=0), *terms]
         # A prediction keeps one order of sums, so that it does not depend on its companions.
         shape = self.count, round_up(size, self.lanes)
@@ -83,7 +84,7 @@ class Units:
 
     def rows_to_fill(self, block: Matrix, size: Any) -> Iterator[tuple[Value, Matrix]]:
         """Each sequence, and a row to fill for it. The rows end up in the block."""
-        for row in loop(self.count):
+        for row in each(self.count):
             yield row, block.at(row)
 
     def add_outer(self, out: Matrix, x: Table, deltas: Table, steps: Any, sizes: tuple) -> None:
@@ -94,7 +95,7 @@ class Units:
     def gather(self, out: Table, frames: Any, features: Value, steps: Value) -> None:
         """`frames(n)` is the array and length of sequence n. Zeros follow its end."""
         for t in loop(steps):
-            for row in loop(self.count):
+            for row in each(self.count):
                 values, length = frames(row)
                 for j in loop(features, step=self.lanes):
                     left = select(t < length, features - j, 0)

@@ -11,6 +11,7 @@ class Variant(NamedTuple):
 
     cell: str  # as JSON
     layout: str  # what lies along the lanes of a vector: "units" or "sequences"
+    single: bool  # one sequence at a time
     lanes: int
 
 

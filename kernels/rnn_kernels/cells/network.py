@@ -72,6 +72,14 @@ def _layout(hidden: int, batch_size: int, count: int, lanes: int) -> str:
     return "sequences" if hidden <= MOST_UNITS and by_sequences < by_units else "units"
 
 
+def _group_and_chunk(layout: str, hidden: int, batch_size: int, lanes: int) -> tuple[int, int]:
+    """The sequences that step together, and the steps whose deltas wait in the cache."""
+    if layout == "sequences":
+        return 2 * lanes, min(max(800 // hidden, 8), 32)
+    group = math.ceil(batch_size / math.ceil(batch_size / GROUP))  # groups of about one size
+    return group, 128 // group
+
+
 @lru_cache(maxsize=64)
 def _plan(
     network: Network,
@@ -86,16 +94,18 @@ def _plan(
         raise ValueError(f"a sequence has {steps:,} steps, and the limit is {MOST_STEPS:,}")
     cell, (inputs, (hidden,), outputs, dtype) = network.cell, sizes
     program, training = program_of(cell.nodes, cell.results), batch_size is not None
-    variant = memory.Variant(replace(cell, name="").to_json(), layout, lanes)
-    if layout == "units":
-        groups = math.ceil((batch_size or GROUP) / GROUP)
-        group = math.ceil((batch_size or GROUP) / groups)
-        chunk = 128 // group if training else 0
-    else:
-        group, chunk = 2 * lanes, 16 if training else 0
+    variant = memory.Variant(replace(cell, name="").to_json(), layout, batch_size == 1, lanes)
+    group, chunk = _group_and_chunk(layout, hidden, batch_size or GROUP, lanes)
     mean = network.readout == "mean"
     extent = memory.Extent(
-        inputs, hidden, outputs, group, steps, chunk, int(not symbolic), int(mean)
+        inputs,
+        hidden,
+        outputs,
+        group,
+        steps,
+        chunk if training else 0,
+        int(not symbolic),
+        int(mean),
     )
     places, size = memory.parameters(program, variant, extent)
     workspace = memory.workspace(program, variant, extent, training)[1]

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from rnn_kernels.cells.arithmetic import evaluate
-from rnn_kernels.cells.group import Group
+from rnn_kernels.cells.groups import Group
 from rnn_kernels.cells.layouts import Place
 from rnn_kernels.cells.program import Compute, Multiply
 from rnn_kernels.codegen.flow import loop, prefetch

@@ -50,6 +50,14 @@ class Factors(NamedTuple):
                 sums[i, j].set(fma(left, right[j], sums[i, j].get()))
 
 
+def _rotate(ways: list[Sums]) -> None:
+    """Gives the next way its turn. In registers this costs nothing."""
+    for cell in ways[0]:
+        values = [way[cell].get() for way in ways]
+        for way, value in zip(ways, values[1:] + values[:1], strict=True):
+            way[cell].set(value)
+
+
 def _tallest(width: int) -> int:
     """The rows of a tile that the registers have room for."""
     return 1 if width > USUAL_WIDTH else (simd.REGISTERS - 1 - width) // width
@@ -73,6 +81,7 @@ class Product(NamedTuple):
         return self._replace(out=self.out.afresh(), terms=terms, plus=self.plus.afresh())
 
     def tiles(self, rows: Any, columns: Any) -> None:
+        """Covers `out` with tiles, strip by strip. Each shape of tile is compiled once."""
         (a, _, inner), vectors = self.terms[-1], columns // self.out.lanes
         if known(inner):  # the shape then decides the order of the sums, and so stored results
             widths = pieces(vectors, 2 if known(rows) else USUAL_WIDTH)
@@ -89,7 +98,9 @@ class Product(NamedTuple):
                 neighbours = known(columns, a.stride) and a.stride == 1
                 tallest = min(12 if neighbours else 6, _tallest(width))
             for i, height in pieces(rows, tallest):
-                (strip if known(inner) else strip.afresh()).at(i, 0).tile(height, width)
+                # One of many shapes, whose addresses should not all be worked out in advance.
+                among_many = not known(inner) and not known(rows)
+                (strip.afresh() if among_many else strip).at(i, 0).tile(height, width)
 
     def _ways(self, cells: int) -> int:
         """A small tile would wait on its own sums, so it keeps several of each."""
@@ -98,6 +109,7 @@ class Product(NamedTuple):
         return max(1, min(BUSY // cells, most))
 
     def tile(self, rows: int, width: int) -> None:
+        """Computes the corner of `out` that is so many rows by so many vectors."""
         out, plus, lanes = self.out, self.plus, self.out.lanes
         cells = list(itertools.product(range(rows), range(0, width * lanes, lanes)))
         ways = self._ways(len(cells))
@@ -114,11 +126,12 @@ class Product(NamedTuple):
                     term.accumulate(sums[k % ways], k)
                 continue
             odd = term.inner % ways if ways > 1 else 0
-            for k in each(odd):
-                term.accumulate(sums[0], k)
-            for k in loop(term.inner, odd, ways):
+            for first in each(odd):
+                term.accumulate(sums[0], first)
+                _rotate(sums)
+            for first in loop(term.inner, odd, ways):
                 for way in range(ways):
-                    term.accumulate(sums[way], k + way)
+                    term.accumulate(sums[way], first + way)
         for cell in cells:
             parts = [way[cell].get() for way in sums]
             while len(parts) > 1:
@@ -129,13 +142,18 @@ class Product(NamedTuple):
 def _blocked_product(
     any_order: int, out: Array, stride: Any, plus: Array, plus_stride: Any, *more: Any
 ) -> None:
-    """The last term goes in blocks that fit the cache. Any others go with its first block."""
+    """The last term goes in blocks that fit the cache. Any others go with its first block.
+
+    A subroutine takes only arrays and integers, so `sum_of_products` has taken the matrices apart.
+    """
     add, rows, columns, *factors = more
     *others, (a, b, inner) = [
         Factors(Matrix(a, a_stride, a_step), Matrix(b, b_stride), inner)
         for a, a_stride, a_step, b, b_stride, inner in zip(*[iter(factors)] * 6, strict=True)
     ]
-    band = select((add != 0) & (plus_stride != 0), STREAMS, CACHE_BLOCK)
+    # Rows that are long and far apart each need fetching ahead.
+    far_apart = (add != 0) & (plus_stride != 0) & (not known(columns))
+    band = select(far_apart, STREAMS, CACHE_BLOCK)
     for i in loop(rows, step=band):
         for k in loop(inner, step=CACHE_BLOCK):
             terms = [term._replace(inner=select(k == 0, term.inner, 0)) for term in others]
@@ -151,10 +169,11 @@ def sum_of_products(
 ) -> None:
     """out = the terms + plus, where `shape` is (rows, columns) and the columns are whole vectors.
 
-    With most sizes known the code is inlined. Other products of one form share a subroutine.
+    With most sizes known the code is inlined, as it is for known rows in `any_order`, where the
+    time to call would show. Other products of one form share a subroutine.
     """
     (rows, columns), add, plus = shape, index(plus is not None), plus or out
-    if sum(map(known, (rows, terms[-1].inner, columns))) >= 2:
+    if sum(map(known, (rows, terms[-1].inner, columns))) >= 2 or (any_order and known(rows)):
         Product(out, terms, plus, add != 0, any_order).tiles(rows, columns)
         return
     arguments = [out.array, out.stride, plus.array, index(plus.stride), add, index(rows), columns]

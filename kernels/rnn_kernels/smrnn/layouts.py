@@ -204,10 +204,10 @@ class Pairs:
             senders = range(first, min(first + fitting, self.units), abreast)
             sums = {j: Held([_joined([self.zero] * abreast) for _ in self.pairs]) for j in senders}
             for t in loop(blocks):
-                x, delta = self.stored(states, t), self.stored(deltas, t)
+                state, delta = self.stored(states, t), self.stored(deltas, t)
                 for j in senders:
                     picks = [i & ~1 | (j + k) % 2 for k in range(abreast) for i in range(lanes)]
-                    sent = shuffle(x[j // 2], x[j // 2], picks)
+                    sent = shuffle(state[j // 2], state[j // 2], picks)
                     for p in self.pairs:
                         sums[j][p] = fma(sent, _joined([delta[p]] * abreast), sums[j][p])
             for j in senders:

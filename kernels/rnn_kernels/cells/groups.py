@@ -38,7 +38,7 @@ class Context(NamedTuple):
 class Group:
     """The sequences with the given numbers. Making it notes which steps of each are read."""
 
-    def __init__(self, context: Context, numbers: Array, count: Value):
+    def __init__(self, context: Context, numbers: Array, count: Any):
         program, variant, extent, training, _, work, *_ = self.context = context
         self.numbers, self.count = numbers, count
         self.layout: layouts.Units | layouts.Sequences
