@@ -31,6 +31,7 @@ def awkward(w, x, h, c, older, f=cells):
     c = gate * c + (1 - gate) * f.softplus(w.U @ middle + w.Q @ older) / (1 + middle**2)
     odd = f.relu(w.R @ c) - f.minimum(abs(middle), 0.3) * f.maximum(-c, w.floor)
     size = f.sqrt(w.gain * w.gain)  # its derivative is 0 / 0 in any lane that is padding
+    size = size * f.sqrt((w.C @ x) ** 2)  # and in any step past the end, if its input were 0
     return f.tanh(odd * size + f.log(2 + h) * f.exp(-(c**2))), c, h
 
 

@@ -6,7 +6,7 @@ A block is one step's values for all the group's sequences, and a table is block
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from rnn_kernels.codegen.flow import each, known, loop, together
+from rnn_kernels.codegen.flow import each, known, least, loop, together
 from rnn_kernels.codegen.matrices import Matrix, transpose, transposed
 from rnn_kernels.codegen.products import Factors, add_dot_products, product, sum_of_products
 from rnn_kernels.codegen.simd import lane_numbers, load_first, select
@@ -93,14 +93,16 @@ class Units:
         product(out, x.block.T, deltas.block, sizes, plus=out)
 
     def gather(self, out: Table, frames: Any, features: Value, steps: Value) -> None:
-        """`frames(n)` is the array and length of sequence n. Zeros follow its end."""
+        """`frames(n)` is the array and length of sequence n.
+
+        Past its end its last frame repeats, since at an input of 0 a cell may have no derivative.
+        """
         for t in loop(steps):
             for row in each(self.count):
                 values, length = frames(row)
+                frame = values.at(least(t, length - 1) * features)
                 for j in loop(features, step=self.lanes):
-                    left = select(t < length, features - j, 0)
-                    x = load_first(values.at(t * features + j), left, self.lanes)
-                    out.at(t).block[row, j] = x
+                    out.at(t).block[row, j] = load_first(frame.at(j), features - j, self.lanes)
 
 
 class Sequences:
@@ -165,3 +167,6 @@ class Sequences:
                 ]
                 for k, x in enumerate(transposed(square)):
                     out.block[i + k, first] = x
+            for lane in loop(first + self.lanes, first):
+                for i in loop(steps * features, frames(lane)[1] * features):
+                    out.block[i, lane] = out.block.scalar(i - features, lane)
