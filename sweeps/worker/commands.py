@@ -47,7 +47,7 @@ def run(command: Command, values: Mapping[str, Any], seed: int, steps: Steps) ->
     with process:
         try:
             for line in _lines(process, scratch):
-                last_line = line
+                last_line = line.strip()
                 for step in reader.read(line):
                     if not scratch.flags[SCRIPT_LOGS]:  # then its own steps are the trial's
                         steps.log(step)
@@ -82,7 +82,8 @@ class Reader:
         self.last: dict[str, Any] = {}
 
     def read(self, line: str) -> Iterator[dict[str, Any]]:
-        matches = {name: pattern.search(line) for name, pattern in self.patterns.items()}
+        text = line.removeprefix("\r")
+        matches = {name: pattern.search(text) for name, pattern in self.patterns.items()}
         found = {name: _value(m[1 if m.re.groups else 0]) for name, m in matches.items() if m}
         printed = _json_object(line)
         self.last |= printed | found
@@ -98,6 +99,8 @@ class Reader:
 
 
 def _json_object(line: str) -> dict[str, Any]:
+    if line.startswith("\r"):  # a progress bar, which has not ended its line
+        line = line[max(line.find('{"'), 0) :]
     if line.lstrip().startswith("{"):
         with suppress(ValueError, RecursionError):
             return json.loads(line)
@@ -127,9 +130,9 @@ def _lines(process: subprocess.Popen[bytes], scratch: Scratch) -> Iterator[str]:
         scratch.flags[RELAYING] = False
         if not piece:
             break
-        *lines, rest = re.split(rb"[\r\n]", rest[-MAX_LINE:] + piece)
-        yield from (_text(line) for line in lines if line)
-    if rest:
+        *lines, rest = re.split(rb"\n|(?=\r)", rest[-MAX_LINE:] + piece)
+        yield from (_text(line) for line in lines if line.strip())
+    if rest.strip():
         yield _text(rest)
 
 

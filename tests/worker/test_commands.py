@@ -84,3 +84,15 @@ def test_patterns_make_a_step_when_all_have_matched_or_one_repeats():
     lines = ["a=1", "a=2e-1", "other", "b=inf", '{"c": 1}', "{not json}", "b=low a=3;"]
     steps = [step for line in lines for step in reader.read(line)]
     assert steps == [{"a": 1}, {"a": 0.2, "b": float("inf")}, {"c": 1}, {"a": 3, "b": "low"}]
+
+
+def test_a_progress_bar_hides_no_step(project):
+    script = """
+        import json, tqdm
+        print('options: {"rate": 1}', end="\\r\\n")
+        for epoch in tqdm.trange(3):
+            print(json.dumps({"loss": epoch}), end="\\r\\n")
+    """
+    project.write("train.py", script)
+    assert "rate" not in sweeps.run({"command": "python train.py"}, "out")
+    assert sweeps.load("out", "progress").loss.tolist() == [0, 1, 2]
