@@ -1,4 +1,6 @@
-"""Levenberg-Marquardt beside pyrenn's, and the time that `identify` takes.
+"""Levenberg-Marquardt beside pyrenn's, the time that `identify` takes, and its averaged model.
+
+    python benchmarks/identify.py [--long]   --long also trains the long record on every sample
 
 pyrenn is under the GPL, so it is installed into a temporary folder and only ever called in another
 process. That process has a time limit, since pyrenn's training can loop for ever.
@@ -12,12 +14,17 @@ import json
 import subprocess
 import sys
 import tempfile
+import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
 from common import Row, cpu_seconds, print_table, process_seconds
 
+TANKS = Path(__file__).parents[2] / "shared/data/cascaded_tanks.csv"
+TANKS_WINNER = {"hidden": 8, "input_delays": [0, 4, 8, 16, 32], "output_delays": [1, 2, 4, 8]}
+TANKS_WINNER |= {"init_scale": 0.208, "penalty": 0.00645, "penalty_decay": 0.781}
 STEPS = 5
 # Layer sizes, input delays, output delays, samples.
 CASES = [([3, 3, 1], [0, 1, 2], [1, 2], 500), ([12, 1], [1, 2, 3, 4], [1, 2, 3, 4], 2000)]
@@ -107,16 +114,60 @@ def whole_trial(samples: int) -> Row:
     return Row(f"`identify()` with its defaults, {samples:,} samples of maglev", f"{seconds:.2f} s")
 
 
-def main() -> None:
+def long_record(function: Callable, name: str) -> Row:
+    """A static nonlinearity between two filters, as in the Wiener-Hammerstein benchmark."""
+    from scipy import signal
+
+    from sweeps.experiments.reading import as_data
+
+    rng = np.random.default_rng(0)
+    u = 1.6 * signal.lfilter(*signal.butter(4, 0.4), rng.normal(size=85_000))
+    x = signal.lfilter(*signal.cheby1(3, 0.5, 0.17), u)
+    x = np.where(x > 0.3, 0.3 + 0.3 * np.tanh((x - 0.3) / 0.3) + 0.2 * (x - 0.3), x)
+    y = signal.lfilter(*signal.cheby2(3, 40, 0.2), x) + rng.normal(0, 0.002, len(u))
+    train, test = map(as_data, np.split(np.column_stack([u, y]), [65_000]))
+    start = time.process_time()
+    found = function(data=train, test_data=test, input=0, output=1).metrics
+    seconds = time.process_time() - start
+    work = f"{name}, 65,000 samples, {found['size']} weights"
+    return Row(work, f"{seconds:.1f} s; test RMSE {found['test_rmse']:.4f}", target="30 s")
+
+
+def averaged_on_the_tanks(folder: Path) -> Row:
+    """The setting that the packaged search finds, trained from 20 seeds."""
+    import sweeps
+    from sweeps.experiments.reading import as_data, numbers
+
+    params = {"data": TANKS, "input": "uEst", "output": "yEst", "warmup": 50} | TANKS_WINNER
+    params |= {"test_input": "uVal", "test_output": "yVal"}
+    spec = {"experiment": "identify", "params": params, "repeats": 20, "keep": ["weights"]}
+    each = sweeps.run(spec, folder)["test_rmse"]
+    predicted = sweeps.predict(folder, TANKS, input="uVal", output="yVal").to_numpy()
+    error = np.sqrt(np.mean((predicted - numbers(as_data(TANKS), ["yVal"]))[50:] ** 2))
+    singly = f"each alone: mean {each.mean():.3f}, {each.min():.3f} to {each.max():.3f}"
+    return Row("tanks: test RMSE of `predict`, 20 networks", f"{error:.3f}", singly, target="0.33")
+
+
+def main(long: bool) -> None:
+    from sweeps.experiments.identify.experiment import first_revision, identify
+
     with tempfile.TemporaryDirectory() as folder:
         install = ["pip", "install", "--quiet", "--no-deps", "--target", folder, "pyrenn==0.1"]
         subprocess.run([sys.executable, "-m", *install], check=True, capture_output=True)
         rows = [beside_pyrenn(case, folder) for case in range(len(CASES))]
         rows += [whole_trial(samples) for samples in (1_000, 20_000)]
+        rows.append(long_record(identify, "`identify()` with its defaults"))
+        if long:
+            rows.append(long_record(first_revision, "revision 1, which uses every sample"))
+        if TANKS.exists():
+            rows.append(averaged_on_the_tanks(Path(folder, "tanks")))
         seconds = process_seconds("-m", "sweeps", "run", "identify", "--out", Path(folder, "out"))
         rows.append(Row("`sweeps run identify`: 15 trials and a figure", f"{seconds:.1f} s"))
     print_table("System identification", rows)
 
 
 if __name__ == "__main__":
-    peer(int(sys.argv[1])) if sys.argv[1:] else main()
+    if sys.argv[-1].isdigit():
+        peer(int(sys.argv[-1]))
+    else:
+        main(long="--long" in sys.argv)

@@ -10,15 +10,9 @@ from sweeps.cli.options import Results
 
 app = typer.Typer()
 
-PANEL = "Where the file differs from the training data"
-
 
 def _columns(about: str) -> Any:
-    return typer.Option(metavar="COLUMN", help=about, rich_help_panel=PANEL)
-
-
-def _reading(about: str) -> Any:
-    return typer.Option(help=about, rich_help_panel=PANEL)
+    return typer.Option(metavar="COLUMN", help=about)
 
 
 @app.command()
@@ -37,13 +31,18 @@ def predict(
     sequence: Annotated[list[str] | None, _columns("classify: once for each column.")] = None,
     label: Annotated[str | None, _columns("classify: a column of labels, to ignore.")] = None,
     record: Annotated[str | None, _columns("Tells separate records apart.")] = None,
-    separator: Annotated[str | None, _reading("One character, `tab` or `space`.")] = None,
-    decimal: Annotated[str | None, _reading("The decimal mark: . or ,")] = None,
-    header: Annotated[bool | None, _reading("Whether the first row names the columns.")] = None,
-    encoding: Annotated[str | None, _reading("Such as cp1252.")] = None,
-    sheet: Annotated[str | None, _reading("Of a workbook.")] = None,
+    separator: Annotated[str | None, typer.Option(help="One character, `tab` or `space`.")] = None,
+    decimal: Annotated[str | None, typer.Option(help="The decimal mark: . or ,")] = None,
+    header: Annotated[
+        bool | None, typer.Option(help="Whether the first row names the columns.")
+    ] = None,
+    encoding: Annotated[str | None, typer.Option(help="Such as cp1252.")] = None,
+    sheet: Annotated[str | None, typer.Option(help="Of a workbook.")] = None,
 ) -> None:
-    """Label sequences, or simulate inputs, with a trained network. Prints CSV."""
+    """Label sequences, or simulate inputs, with a trained network. Prints CSV.
+
+    The file is read as the training data was. Give the options only where it differs.
+    """
     from sweeps import api
     from sweeps.views import formats
 

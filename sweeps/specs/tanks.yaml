@@ -18,5 +18,6 @@ search:
     penalty: {low: 1e-4, high: 0.1, log: true}
     penalty_decay: {low: 0.3, high: 0.9}
   minimize: validation_rmse
+  sampler: tpe        # on this space the default, gp, settles for a higher validation error
   candidates: 80
   confirm: 20
