@@ -12,6 +12,19 @@ from ruamel.yaml import YAML
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
+# A page is one program, so that its commands share their imports and their Ray.
+PRELUDE = """
+def _type(line):
+    import shlex, subprocess
+    from sweeps.cli import app
+
+    program, *words = shlex.split(line, comments=True)
+    if program == "sweeps" and not {">", "|", "&&"} & set(words):
+        assert not app(words, standalone_mode=False), line
+    else:
+        subprocess.run(line, shell=True, check=True)
+"""
+
 
 def blocks(page):
     return re.findall(
@@ -27,7 +40,7 @@ def is_run(kind, title, _):
     "page", [p for p in PAGES if any(is_run(*b) for b in blocks(p))], ids=lambda page: page.stem
 )
 def test_examples_run(page, project):
-    script = ["import subprocess"]
+    script = [PRELUDE]
     for kind, title, text in blocks(page):
         if title:
             project.write(title, text)
@@ -35,7 +48,7 @@ def test_examples_run(page, project):
             script.append(text)
         elif kind == "console":
             commands = re.findall(r"^\$ (.*)", text.replace("\\\n", " "), re.M)
-            script += [f"subprocess.run({line!r}, shell=True, check=True)" for line in commands]
+            script += [f"_type({line!r})" for line in commands]
     project.write("page.py", "\n".join(script))
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     subprocess.run([sys.executable, "page.py"], env=os.environ | {"PATH": path}, check=True)

@@ -25,10 +25,21 @@ def main() -> NoReturn:
     for name in modules:
         with suppress(Exception):  # the child imports it again, and says what is wrong
             import_module(name)
+    if "numba" in sys.modules:
+        _start_numba()
     with suppress(EOFError, ConnectionError):  # the supervisor has gone
         while True:
             _launch(control, recv_handle(control))
     os._exit(0)
+
+
+def _start_numba() -> None:
+    """What the first call of compiled code would otherwise do in every child."""
+    import numpy.ma  # noqa: F401
+    from numba.core.registry import cpu_target
+    from numba.core.runtime import rtsys
+
+    rtsys.initialize(cpu_target.target_context)
 
 
 def _launch(control: Connection, socket: int) -> None:
