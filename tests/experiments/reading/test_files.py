@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 from scipy.io import savemat
 
+import sweeps
 from sweeps.experiments import reading
 from sweeps.experiments.reading import Dialect, files
 
@@ -122,3 +123,24 @@ def test_a_published_matlab_file():
     values = reading.numbers(reading.as_data(EMPS), ["t", "qm"])
     assert values.shape == (24_841, 2)
     assert np.diff(values[:, 0]) == pytest.approx(1e-3, rel=0.01)
+
+
+def test_a_run_parses_a_file_once_and_not_in_its_workers(project):
+    project.write("a.csv", TEXT.decode())
+    project.write(
+        "job.py",
+        """
+        import sweeps
+        from sweeps.experiments import reading
+
+        @sweeps.experiment(check=lambda given: reading.numbers(given["data"], ["y"]))
+        def job(data: sweeps.Data, row: int):
+            arrived = len(data.parsed)
+            y = reading.numbers(data, ["y"])[row, 0]
+            return {"y": y, "arrived": arrived, "in_the_end": len(data.parsed)}
+        """,
+    )
+    spec = {"experiment": "job.py:job", "params": {"data": "a.csv"}, "grid": {"row": [0, 1, 2]}}
+    trials = sweeps.run(spec, "out")
+    assert trials["y"].tolist() == Y.tolist()
+    assert set(trials["arrived"]) == set(trials["in_the_end"]) == {1}
