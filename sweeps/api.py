@@ -47,9 +47,9 @@ def run(
         print(runner.forecast(plan, path, retry))
         return pd.DataFrame()
     runner.carry_out(plan, path, runner.Choices(workers, address, retry, keep, fresh, mirror))
-    trials = plan.ids.size
-    del plan
-    runner.release_memory(trials)
+    if runner.is_large(plan):
+        del plan
+        runner.release_memory()
     return Run(path).trials
 
 

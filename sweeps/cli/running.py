@@ -42,9 +42,9 @@ def run(
         again = shlex.join(word for word in sys.argv[1:] if word != "--fresh")
         print(f"To resume: sweeps {again}", file=sys.stderr)
         raise typer.Exit(130) from None
-    trials = plan.ids.size
-    del plan
-    runner.release_memory(trials)
+    if runner.is_large(plan):
+        del plan
+        runner.release_memory()
     display.conclude(finished := Run(path))
     raise typer.Exit(runner.exit_code(finished))
 

@@ -119,6 +119,7 @@ class Pool:
             else:
                 self.connection.discard(slot.actor)
         self.busy.clear()
+        del self.shared_job  # Ray outlives this sweep, and would hold its data
         self.threads.shutdown(wait=False, cancel_futures=True)
 
     def _expect(self, future: Future[Any], handle: Callable[[Any], None]) -> None:

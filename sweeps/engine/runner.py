@@ -37,7 +37,7 @@ from sweeps.storage.store import Store
 from sweeps.trial import FAILURES
 from sweeps.values import digest
 
-WORTH_COLLECTING = 20_000  # trials; it takes as long as a small sweep
+LARGE_PLAN = 20_000  # trials
 
 
 class Choices(NamedTuple):
@@ -144,11 +144,15 @@ def _scheduler(plan: Plan, store: Store, survey: Survey, backlog: Backlog) -> Sc
     return SearchScheduler(plan, store, backlog, survey.retried)
 
 
-def release_memory(trials: int) -> None:
+def is_large(plan: Plan) -> bool:
+    """Whether its memory is worth releasing, which takes as long as a small sweep."""
+    return plan.ids.size > LARGE_PLAN or bool(plan.parameters.attachments.sent)
+
+
+def release_memory() -> None:
     """Before results are loaded: a large plan is as big as they are, and is held by cycles."""
-    if trials > WORTH_COLLECTING:
-        gc.collect()
-        pa.default_memory_pool().release_unused()
+    gc.collect()
+    pa.default_memory_pool().release_unused()
 
 
 def exit_code(finished: Run) -> int:

@@ -63,6 +63,7 @@ class Supervisor:
     def finish(self) -> None:
         """End the job, and have a Python ready for the next."""
         self._clear()
+        self.job = self.job._replace(attachments={})  # so that Ray can free them
         self._live_launcher()
 
     def run(self, orders: bytes, budget: float, checkpoints: dict[str, bytes]) -> Report:

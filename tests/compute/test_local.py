@@ -82,12 +82,15 @@ def test_a_later_sweep_has_the_same_actor_and_nothing_stale(probe, project, monk
     assert first.actor == second.actor == third.actor
 
 
-def test_it_holds_no_data_between_sweeps(probe):
-    probe()
-    core = ray._private.worker.global_worker.core_worker
-    held = len(core.get_all_reference_counts())
-    probe()
-    until(lambda: len(core.get_all_reference_counts()) <= held, 20)
+def test_it_holds_no_data_between_sweeps(project):
+    project.write("size.py", "import sweeps\ndef size(data: sweeps.Data): return len(data.content)")
+    project.write("data", "x" * 10**6)
+    rows = sweeps.run({"experiment": "size.py:size", "params": {"data": "data"}}, workers=1)
+    assert list(rows["value"]) == [10**6]
+    core, folder = ray._private.worker.global_worker.core_worker, Path(raylet().cwd())
+    # The ids of what this process has put into Ray begin with 00ff; the others are the actors.
+    until(lambda: not any(ref.startswith(b"00ff") for ref in core.get_all_reference_counts()), 20)
+    until(lambda: not list(folder.glob("session_latest/sweeps-*")), 20)
 
 
 def test_the_users_own_ray_starts_as_if_there_were_none(probe, monkeypatch):
