@@ -4,6 +4,7 @@ They are driven in this process, with `parallel` trials in progress that take tu
 """
 
 import itertools
+import logging
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -13,6 +14,7 @@ import numpy as np
 import optuna
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
+logging.getLogger("syne_tune").setLevel(logging.ERROR)
 warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
 
 Curve = Callable[[dict], list[float]]  # a setting's score after each step; more is better
@@ -138,7 +140,6 @@ STOPPING = {
     "Optuna TPE, Hyperband": _optuna(lambda steps: pruners.HyperbandPruner(1, steps)),
     "Optuna TPE, median": _optuna(lambda steps: pruners.MedianPruner()),
     "Optuna TPE, no pruning": _optuna(lambda steps: pruners.NopPruner()),
-    "Optuna TPE, halving": _optuna(lambda steps: pruners.SuccessiveHalvingPruner(1)),
     "Syne Tune ASHA": _syne("ASHA"),
     "Syne Tune BOHB": _syne("BOHB"),
 }

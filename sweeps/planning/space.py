@@ -201,6 +201,7 @@ class Space:
         return self.parameters.accept(name, proposed, f"search.space.{name}")
 
     def _case(self, given: Mapping[str, Any], key: str, parent: str | None, when: tuple) -> Case:
+        """Read a mapping of the space. Its dimensions apply when `parent` is among `when`."""
         case = Case()
         for name, entry in given.items():
             name, where, before = str(name), f"{key}.{name}", case.names()

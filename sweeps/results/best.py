@@ -15,6 +15,7 @@ from sweeps.results.where import matching
 from sweeps.storage.columns import metric_column
 
 Goals = Mapping[str, str]  # "minimize" or "maximize", by column of the trials
+STATISTICS = ("_mean", "_low", "_high", "_std", "_median")
 
 
 class Winner(NamedTuple):
@@ -214,7 +215,7 @@ def _summary(trials: pd.DataFrame, averaged: Sequence[str]) -> dict[str, Any]:
     if numbers := {name: _numbers(trials, name) for name in averaged if f"{name}_mean" in summary}:
         by_seed = pd.DataFrame(numbers).groupby(trials["seed"]).mean().reset_index(drop=True)
         means = summarize(by_seed, by=[]).to_dict("records")[0]
-        summary |= {key: means[key] for key in means if key.endswith(("_mean", "_low", "_high"))}
+        summary |= {key: means[key] for key in means if key.endswith(STATISTICS)}
     return {str(key): value for key, value in summary.items() if key != "complete"}
 
 

@@ -61,7 +61,7 @@ class Kernel(NamedTuple):
 
         def loss(scaled: Array) -> tuple[float, Array]:
             value, gradient = self._with(centre + spread * scaled).surprise(x, y)
-            return value + scaled @ scaled / 2, gradient * spread + scaled
+            return value + float(scaled @ scaled) / 2, gradient * spread + scaled
 
         options = {"maxfun": evaluations, "ftol": 0.02 / evaluations}
         bounds = [(-MOST_SPREADS, MOST_SPREADS)] * len(centre)
@@ -74,7 +74,7 @@ class Kernel(NamedTuple):
         """Minus the log likelihood (5.8), and its gradient in the logarithms of the sizes (5.9)."""
         shapes = [_matern(self.distances(term, x, x)) for term in self.terms]
         parts = [term.variance * shape for term, (shape, _) in zip(self.terms, shapes, strict=True)]
-        lower = _cholesky(sum(parts, OFFSET_VARIANCE), self.noise)
+        lower = _cholesky(OFFSET_VARIANCE + np.sum(parts, axis=0), self.noise)
         weights = lapack.dpotrs(lower, y, lower=True)[0]
         half = lapack.dpotri(lower, lower=True)[0]
         inverse = half + half.T
@@ -107,7 +107,7 @@ class Kernel(NamedTuple):
         squares = left @ (-2 * right.T)
         squares += (left**2).sum(1)[:, None]
         squares += (right**2).sum(1)
-        for at in np.flatnonzero(unordered):
+        for at in np.flatnonzero(unordered).tolist():
             column = term.columns[at]
             squares += (a[:, column, None] != b[:, column]) / term.lengths[at] ** 2
         return np.sqrt(np.maximum(squares, 0, out=squares), out=squares)
@@ -145,15 +145,16 @@ class Posterior:
         return self.weights / (self.whitening[: self.known, : self.known] ** 2).sum(axis=0)
 
 
-def warped(losses: Array) -> Array:
+def warped(losses: Array, linear: float = 0.5) -> Array:
     """Standardised on a scale that is linear near the best and logarithmic far from it.
 
-    So a few huge losses do not hide the differences between the good ones.
+    So a few huge losses do not hide the differences between the good ones. `linear` is the share
+    of the losses that stay on the linear part.
     """
     gaps = losses / 8 - losses.min() / 8  # divided, so that nothing overflows
     if not gaps.any():
         return gaps
-    logarithms = np.log(gaps + 2 * np.median(gaps[gaps > 0]))
+    logarithms = np.log(gaps + 2 * np.quantile(gaps[gaps > 0], linear))
     return (logarithms - logarithms.mean()) / logarithms.std()
 
 

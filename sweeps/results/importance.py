@@ -40,7 +40,7 @@ def importances(
         return None
     axes = [_places(parameters[name], name in logs) for name in parameters]
     x = np.column_stack([*(places for places, _ in axes), _progress(steps, scored)])
-    y = warped(np.where(scored, losses, losses[scored].max()))
+    y = warped(np.where(scored, losses, losses[scored].max()), linear=0.9)
     kinds = [count for _, count in axes]
     # The earliest candidates are spread the widest.
     rows = np.unique(np.geomspace(1, len(y), MOST_FITTED).astype(int) - 1)

@@ -75,6 +75,8 @@ def run(objective: Callable[..., Any], arguments: dict[str, Any], steps: Steps) 
 
 
 class _Trial(optuna.Trial):
+    """Its reports are the sweep's steps. For the arguments, see `orders`."""
+
     def __init__(
         self,
         steps: Steps,

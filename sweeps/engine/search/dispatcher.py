@@ -53,6 +53,7 @@ class Dispatcher:
         return self.winners is not None and not self.unconfirmed
 
     def advance(self) -> None:
+        """Take the study as far as the known readings allow."""
         while jobs := self.study.advance():
             for job in jobs:
                 self.jobs[job.candidate] = job
@@ -161,6 +162,7 @@ class Dispatcher:
     def _tasks(
         self, candidate: Candidate, phase: str, repeats: int, job: Job | None = None
     ) -> list[Task]:
+        """A candidate's first repeats at all folds: for a job, or else at full length."""
         last, number, own = self.search.max_steps, candidate.number, self._setting(candidate)
         step = job.decision.step if job else None
         folds = [(own | fold, self.plan.parameters.check(own | fold)) for fold in self.space.folds]

@@ -47,7 +47,7 @@ def _observations(plan: Plan, base: Setting, judge: Judge) -> list[Observation]:
             groups[key(proposal)].append(values)
     if not groups:
         raise SpecError(f"search.start: no trial in {place} lies within search.space")
-    observations = []
+    observations: list[Observation] = []
     for name, rows in sorted(groups.items()):
         means = column_means(rows)
         losses = judge.losses(means)

@@ -42,7 +42,9 @@ class Forecast:
         explored = np.vstack([pending, x[failed]])
         self.objectives = [model.posterior(at, used, explored) for at in range(count)]
         broken = targets[:, count:] > 0
-        self.limits = [model.posterior(count + at, used) for at in np.flatnonzero(broken.any(0))]
+        self.limits = [
+            model.posterior(count + at, used) for at, seen in enumerate(broken.any(0)) if seen
+        ]
 
         allowed = ~broken.any(axis=1)
         tried = x[allowed if allowed.any() else ~failed]

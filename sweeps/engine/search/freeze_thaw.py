@@ -26,6 +26,8 @@ class Prospect(NamedTuple):
 
 
 class FreezeThaw:
+    """The rungs of a study, and the choice of its next job."""
+
     def __init__(self, max_steps: int, pauses: bool = True) -> None:
         self.max_steps = max_steps
         self.rungs = sorted({math.ceil(max_steps * share) for share in RUNGS})
@@ -80,10 +82,10 @@ class FreezeThaw:
         favourite = min(affordable, key=lambda p: p.loss).candidate if affordable else None
         spare = steps_left - (self._reserve(favourite) if favourite else 0)
 
-        if long_shot:
-            paused = [p for p in prospects if p.candidate.state == "stopped" and p.doubt]
-            least_known = max(paused, key=lambda p: p.doubt).candidate if paused else None
-            if least_known and self.cost(least_known, last) <= spare:
+        paused = [p for p in prospects if p.candidate.state == "stopped" and p.doubt]
+        if long_shot and paused:
+            least_known = max(paused, key=lambda p: p.doubt).candidate
+            if self.cost(least_known, last) <= spare:
                 return least_known, last
 
         options: list[tuple[float, Candidate | None, int]] = []

@@ -36,7 +36,7 @@ class Readings:
         self.by_step: dict[str, ByStep] = {}
         self.curves: dict[str, array[float]] = {}  # of the first objective, from step 1
         self.unclaimed: dict[str, list[array[float]]] = {}  # stored curves of all the metrics
-        self.resumable = bool(store.manifest.checkpoints)
+        self.has_checkpoints = bool(store.manifest.checkpoints)
         self.returned_names: set[str] = set()
         self.logged_names: set[str] = set()
         self.successes = 0
@@ -119,7 +119,7 @@ class Readings:
                 [value for value in curve[:step] if not math.isnan(value)] for curve in curves
             )
             values = [each[-1] if each else math.nan for each in logged]
-            return Reading("paused", values, step, self.resumable)
+            return Reading("paused", values, step, self.has_checkpoints)
         return final and final._replace(steps=length)
 
     def _require_logged(self, certain: bool) -> None:

@@ -23,7 +23,7 @@ from sweeps.trial import Outcome, Task
 from sweeps.worker.optuna_trial import quiet_optuna
 
 LEAST_SEARCHING = 0.5  # of the time limit, however long the confirmation will take
-GRACE = 15  # seconds past the limit, for a first result
+GRACE = 30  # seconds past the limit, for a first result
 
 
 class SearchScheduler:

@@ -110,6 +110,7 @@ class Study:
         return sorted((complete[at] for at in np.flatnonzero(on_front)), key=self.judge.losses_of)
 
     def _next_job(self) -> Job | None:
+        """By the stored decisions while there are any, and then by new ones. None is to wait."""
         if len(self.running) >= self.search.parallel:
             return None
         if self.closed:
@@ -133,6 +134,7 @@ class Study:
             return self._decide()
 
     def _decide(self) -> Job | None:
+        """Ask the proposer and, with steps, the rule."""
         number, unfinished = len(self.candidates), list(self.unfinished.values())
         outlook = self.proposer.outlook(self.order, unfinished, self.rule)
         may_add = number < self.most and outlook.has_new(number)

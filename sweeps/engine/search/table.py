@@ -48,6 +48,8 @@ class Past(NamedTuple):
 
 
 class CandidateTable:
+    """Reads the stored rows once, and replaces those that change."""
+
     def __init__(self, search: Search, store: Store) -> None:
         self.store, self.scores = store, score_names(list(search.objectives))
         self.rows: dict[str, dict[int, dict[str, Any]]] = defaultdict(dict)  # as they are stored
