@@ -177,28 +177,27 @@ def busy(_: range) -> Iterator[Row]:
 
 
 def training(work: str, spec: dict, keys: dict, steps: int, seeds: range) -> Iterator[Row]:
-    """The winners' confirmed losses: with stopping, and with TPE, which trains each in full."""
+    """The winners' mean confirmed score: with stopping, and with TPE, which trains each in full."""
+    column = f"{keys.get('minimize') or keys['maximize']}_mean"
 
-    def loss(**budget) -> float:
+    def score(**budget) -> float:
         searches = (spec | {"seed": seed, "search": keys | budget} for seed in seeds)
-        return statistics.median(search(s)[0][f"{keys['minimize']}_mean"].item() for s in searches)
+        return statistics.mean(search(each)[0][column].item() for each in searches)
 
-    ours = loss(max_steps=steps, total_steps=6 * steps)
-    tpe = [f"{loss(sampler='tpe', candidates=n):.3g} in {n * steps}" for n in (6, 24)]
-    yield Row(work, f"{ours:.3g} in {6 * steps} epochs", f"TPE {', '.join(tpe)}")
+    yield Row(work, f"{score(max_steps=steps, total_steps=6 * steps):.3g} in {6 * steps} epochs")
+    for count in (6, 24):
+        yield Row(work, "", f"TPE {score(sampler='tpe', candidates=count):.3g} in {count * steps}")
 
 
 def latching(seeds: range) -> Iterator[Row]:
-    keys = {"space": LATCHING_SPACE, "minimize": "validation_mse", "confirm": 3}
-    return training("latching, validation error", LATCHING, keys, 30, seeds)
+    keys = {"space": LATCHING_SPACE, "maximize": "validation_accuracy", "confirm": 3}
+    return training("latching, validation accuracy", LATCHING, keys, 30, seeds)
 
 
 def vowels(seeds: range) -> Iterator[Row]:
-    spec = {"experiment": problems.vowels_gru}
+    spec, steps = {"experiment": problems.vowels_gru}, problems.VOWEL_EPOCHS
     keys = {"space": problems.VOWEL_SPACE, "minimize": "loss", "confirm": 2}
-    return training(
-        "PyTorch GRU on the vowels, held-out loss", spec, keys, problems.VOWEL_EPOCHS, seeds
-    )
+    return training("PyTorch GRU on the vowels, held-out loss", spec, keys, steps, seeds)
 
 
 QUICK = {"lcbench": lcbench, "functions": functions, "proposing": proposing, "busy": busy}

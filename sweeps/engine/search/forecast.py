@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import erfcx, log_ndtr, ndtr
 
 from sweeps.engine.search.model import NUMBER, OURS, PROGRESS, Model, Rows
-from sweeps.planning.domain import Domain, Proposal, key
+from sweeps.planning.domain import HYPERCUBE, Domain, Proposal, key
 from sweeps.results.gaussian_process import Array
 
 FEWEST = 3  # scores, before the model is consulted
@@ -25,7 +25,8 @@ class Forecast:
     @classmethod
     def of(cls, model: Model, pending: Array, rng: np.random.Generator) -> Self | None:
         """None while too little is known. `pending` are the inputs of the running candidates."""
-        if not model.observations or not len(model.domain):
+        begun, size = len(model.observations) + len(pending), len(model.domain)
+        if not model.observations or not size or begun < min(2 * size + 1, HYPERCUBE):
             return None
         used = model.subset(np.arange(len(model.observations)))
         losses = model.data()[1][used, : model.objectives]

@@ -27,6 +27,7 @@ class GPSampler(BaseSampler):
     def __init__(self, seed: int | None = None) -> None:
         self.rng, self.random = np.random.default_rng(seed), RandomSampler(seed)
         self.branches, self.model = Branches(Domain([])), Model(Domain([]))
+        self.design = int(self.rng.integers(2**32))  # the seed of the first proposals
         self.told: set[int] = set()
 
     def reseed_rng(self) -> None:
@@ -51,7 +52,7 @@ class GPSampler(BaseSampler):
         with one_thread():
             forecast = Forecast.of(self.model, pending, self.rng)
             best = forecast and forecast.best_new({key(t.params) for t in trials})
-        return best[0] if best else {}
+        return best[0] if best else domain.spread(trial.number, self.design)
 
     def sample_independent(
         self,
