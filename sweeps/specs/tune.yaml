@@ -12,6 +12,7 @@ search:
     learning_rate: {low: 0.1, high: 0.9, log: true}
     momentum: {low: 0.1, high: 0.9}
   minimize: epochs # a network that fails counts max_epochs, 1,000
+  sampler: tpe
   candidates: 32
   parallel: 4
   confirm: 100
