@@ -50,8 +50,3 @@ def own_state(tmp_path_factory):
 def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return Project(tmp_path)
-
-
-@pytest.fixture(scope="module")
-def shared_ray():
-    """Does nothing: `sweeps.run` keeps its Ray for the next call."""

@@ -31,6 +31,7 @@ from sweeps.errors import SweepError
 ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # means 127.0.0.1, on Linux too
     "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_worker_niceness": "0",  # at Ray's 15, any other job on a shared server starves the trials
     "OMP_NUM_THREADS": "1",  # for Ray's own processes; a trial's are set by its job
     "OPENBLAS_NUM_THREADS": "1",
 }

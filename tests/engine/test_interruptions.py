@@ -106,38 +106,48 @@ def test_a_stopped_or_killed_run_goes_on_from_its_checkpoints(project, form):
     assert not Run("out").manifest.checkpoints and not list(Path("out").glob(".checkpoints/*"))
 
 
+def at_work(driver):
+    """A run's processes and those of its workers, once a trial runs; None if it ends first."""
+    while driver.poll() is None:
+        with suppress(psutil.Error):
+            family = [head := psutil.Process(driver.pid), *head.children(recursive=True)]
+            ours = [p for p in family if "sweeps.worker" in str(p.cmdline())]
+            if len(ours) >= 3:  # a launcher, its child, and that one's fork
+                return family, ours + [p for p in family if "ray::" in p.name()]
+        time.sleep(0.1)
+    return None
+
+
 def test_signals_to_random_processes_at_random_moments_change_nothing(project):
     """SWEEPS_TEST_KILLS=200 runs the long form."""
     project.write("train.py", TRAIN)
-    space = f"space: {{x: {{low: 1, high: 9999}}}}, candidates: {KILLS}, parallel: 3"
+    space = "space: {x: {low: 1, high: 9999}}, candidates: 8, parallel: 3, sampler: tpe"
     project.write("spec.yaml", f"{FORMS['function']}\nsearch: {{{space}, minimize: weight}}")
     command, calls = ("run", "spec.yaml", "--workers", 2, "--out"), str(project.path / "calls")
     run_quickly("whole", calls)
 
-    rng, process = random.Random(0), None
-    for _ in range(KILLS):
-        while True:  # until something is at work
-            if process is None or process.poll() is not None:
-                process = project.start(*command, "out", NAP="0.2", CALLS=calls)
-            with suppress(psutil.Error):
-                family = [driver := psutil.Process(process.pid), *driver.children(recursive=True)]
-                workers = [
-                    p for p in family if "ray::" in p.name() or "launcher" in str(p.cmdline())
-                ]
-                if len(workers) > 3:
-                    break
-            time.sleep(0.1)
+    rng, kills, folders = random.Random(0), 0, ["out0"]
+    process = project.start(*command, folders[-1], NAP="0.15", CALLS=calls)
+    while kills < KILLS:
+        if not (found := at_work(process)):
+            if process.returncode == 0:  # finished, so begin another
+                folders.append(f"out{len(folders)}")
+            process = project.start(*command, folders[-1], NAP="0.15", CALLS=calls)
+            continue
         time.sleep(rng.random() * 0.8)
+        family, workers = found
         victims = rng.choices([[rng.choice(workers)], [rng.choice(family)], family], [6, 1, 1])[0]
         number = rng.choice([signal.SIGTERM, signal.SIGKILL, signal.SIGINT])
         for victim in victims:
             with suppress(psutil.Error):
                 victim.send_signal(number)
+        kills += 1
     process.terminate()
     process.wait(90)
-    run_quickly("out", calls)
-    assert_same("out", "whole")
-    assert sweeps.best("out").x.tolist() == sweeps.best("whole").x.tolist()
+    for folder in folders:
+        run_quickly(folder, calls)
+        assert_same(folder, "whole")
+        assert sweeps.best(folder).x.tolist() == sweeps.best("whole").x.tolist()
 
 
 def test_a_worker_that_dies_whenever_it_returns_is_given_up(project):

@@ -1,12 +1,9 @@
 import numpy as np
-import pytest
 from matplotlib.collections import PathCollection
 
 import sweeps
 from sweeps.results.loading import Run
 from sweeps.views import Picture, Table, display
-
-pytestmark = pytest.mark.usefixtures("shared_ray")
 
 
 def shown(folder, kind):
