@@ -43,9 +43,8 @@ class Forecast:
         explored = np.vstack([pending, x[failed]])
         self.objectives = [model.posterior(at, used, explored) for at in range(count)]
         broken = targets[:, count:] > 0
-        self.limits = [
-            model.posterior(count + at, used) for at, seen in enumerate(broken.any(0)) if seen
-        ]
+        ever_broken = np.flatnonzero(broken.any(axis=0)).tolist()
+        self.limits = [model.posterior(count + at, used) for at in ever_broken]
 
         allowed = ~broken.any(axis=1)
         tried = x[allowed if allowed.any() else ~failed]
