@@ -100,7 +100,7 @@ def test_failures_set_the_exit_code_and_local_workers_have_one_thread(project):
     assert "ZeroDivisionError" in project.sweeps("run", "spec.yaml", code=1, NUMBA_NUM_THREADS="2")
     assert sweeps.load("results/spec")["value"][1] == 1
     greedy = ("--set", "resources.cpus=9999", "--retry")
-    assert "this machine has" in project.sweeps("run", "spec.yaml", *greedy, code=2)
+    assert "this process may use" in project.sweeps("run", "spec.yaml", *greedy, code=2)
     assert len(sweeps.load("results/spec")) == 2
 
 
