@@ -164,16 +164,23 @@ def _must_start_over(store: Store, changes: Changes, choices: Choices) -> bool:
         return choices.fresh
     if choices.keep and changes.comparable:
         return False
-    worked = ~pc.field("status").isin(FAILURES)
-    if "trials" not in store.manifest.tables or not store.folder().table(
-        "trials", ["trial"], worked
-    ):
-        return True  # nothing but failures: fixing the code and running again just works
+    if not _holds_work(store):
+        return True  # fixing the code and running again just works
     keep = "--keep to accept the old trials beside new ones, " if changes.comparable else ""
     raise SpecError(
         f"changed since the trials in {store.path} ran: {listed(changes.found)}.\n"
         f"Add {keep}--fresh to archive them and start again, or choose another --out."
     )
+
+
+def _holds_work(store: Store) -> bool:
+    """Whether any trial that has not failed has a result or a checkpoint."""
+    unfinished = set(store.manifest.checkpoints)
+    if "trials" not in store.manifest.tables:
+        return bool(unfinished)
+    rows = store.folder().table("trials", ["trial", "status"])
+    failed = rows.filter(pc.field("status").isin(FAILURES))["trial"].to_pylist()
+    return len(failed) < len(rows) or bool(unfinished.difference(failed))
 
 
 def _declare(plan: Plan, store: Store, watch: Watch, changes: Changes) -> None:

@@ -100,6 +100,10 @@ def test_a_grids_time_limit_saves_what_is_running_for_the_next_run(project):
             if Run("out").manifest.checkpoints:
                 break
     reached = len(sweeps.load("out", "progress"))
+    project.write("f.py", source.replace("501", "502"))
+    with pytest.raises(sweeps.SpecError, match="--fresh"):  # a checkpoint is work, too
+        sweeps.run({"experiment": "f.py:train"}, "out")
+    project.write("f.py", source)
     assert sweeps.run({"experiment": "f.py:train"}, "out").began.tolist() == [reached]
     assert sweeps.load("out", "progress").step.tolist() == list(range(1, 501))
 
