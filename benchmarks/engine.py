@@ -7,7 +7,9 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
+from unittest.mock import patch
 
 import joblib
 import optuna
@@ -15,7 +17,7 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 import sweeps
 from common import Row, print_table
-from sweeps.compute import limits
+from sweeps.compute import limits, local
 from sweeps.compute.keeping import keeper
 from sweeps.results.loading import Run
 
@@ -35,11 +37,20 @@ def optuna_rate(folder: Path, count: int = 2000) -> float:
     return count / (time.perf_counter() - start)
 
 
+@contextmanager
+def ray_for_tune() -> Iterator[None]:
+    """Our Ray on loopback, with the agents that Tune needs and we leave out."""
+    keeper.release()
+    logging.disable(logging.WARNING)
+    with patch.object(local, "NO_AGENTS", []), keeper.lend(limits.cores()), redirect_stdout(None):
+        yield
+    keeper.release()
+
+
 def tune_rate(folder: Path, count: int = 150) -> float:
-    with keeper.lend(limits.cores()):
+    with ray_for_tune():
         from ray import tune
 
-        logging.disable(logging.WARNING)
         results = tune.Tuner(
             lambda config: {"value": config["x"] ** 2, "ended": time.time()},
             param_space={"x": tune.grid_search(list(range(count)))},
@@ -130,7 +141,7 @@ def optuna_report(folder: Path, trials: int = 20, steps: int = 100) -> float:
 
 
 def tune_report(folder: Path, count: int = 500) -> float:
-    with keeper.lend(limits.cores()):
+    with ray_for_tune():
         from ray import tune
 
         def trainable(_: object) -> dict[str, float]:
