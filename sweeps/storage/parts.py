@@ -69,11 +69,12 @@ def read(
     parquet = pq.ParquetFile(file, page_checksum_verification=True)
     schema, groups = parquet.schema_arrow, list(range(parquet.num_row_groups))
     tested = [] if condition is None else named_in(condition, schema)
-    # Parquet's statistics leave out NaN, so they cannot say which floats a group lacks.
-    if tested and not any(pa.types.is_floating(schema.field(name).type) for name in tested):
+    floats = any(pa.types.is_floating(schema.field(name).type) for name in tested)
+    # Parquet's statistics leave out NaN, so they cannot tell which groups have one.
+    if tested and not (floats and _nan_may_meet(condition)):
         fragment = ds.ParquetFileFormat().make_fragment(file)
         groups = [group.id for group in fragment.subset(condition).row_groups]
-    if small or (columns is None and len(groups) == parquet.num_row_groups):
+    if (small and groups) or (columns is None and len(groups) == parquet.num_row_groups):
         _check_whole(file, part)
     wanted = None if columns is None else list(dict.fromkeys([*columns, *tested]))
     rows = parquet.read_row_groups(groups, wanted, use_threads=not small)
@@ -105,6 +106,11 @@ def named_in(condition: pc.Expression, schema: pa.Schema) -> list[str]:
         for name in schema.names
         if name in text and re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text)
     ]
+
+
+def _nan_may_meet(condition: pc.Expression) -> bool:
+    """Not if it only joins <, == and > by `and` and `or`. Arrow prints the rest as calls, or !=."""
+    return bool(re.search(r"\w\(|!=", str(condition)))
 
 
 def _sums(part: str) -> tuple[str | None, str | None]:
