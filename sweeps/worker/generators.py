@@ -1,5 +1,7 @@
 """The global random generators of Python and, once imported, of NumPy, Numba and PyTorch."""
 
+import _random
+import ctypes
 import random
 import sys
 from importlib import import_module
@@ -7,9 +9,17 @@ from typing import Any
 
 LIBRARIES = ("numpy.random", "numba", "torch")
 
+# The memory of Python's generator, to see at a glance whether it has been used.
+_PYTHONS = (ctypes.c_char * (_random.Random.__basicsize__ - object.__basicsize__)).from_address(
+    id(random.random.__self__) + object.__basicsize__  # type: ignore[attr-defined]
+)
+_seeded = [-1, b""]  # the last seed, and that memory just after it
+
 
 def seed(value: int) -> None:
-    random.seed(value)
+    if _seeded != [value, _PYTHONS.raw]:  # seeding is a fifth of a trivial trial's cost
+        random.seed(value)
+        _seeded[:] = value, _PYTHONS.raw
     for name in LIBRARIES:
         if name in sys.modules:
             seed_library(name, value)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import subprocess
 import sys
 from pathlib import Path
@@ -235,3 +236,13 @@ def test_a_trial_may_remove_its_whole_folder(project):
     project.write("f.py", source)
     assert sweeps.run({"experiment": "f.py:f", "repeats": 3}, "out", workers=1).value.all()
     assert Path("f.py").exists() and len(sweeps.load("out")) == 3
+
+
+def test_trials_of_one_seed_draw_the_same_whatever_the_last_one_drew(project):
+    def draw(draws, n):
+        return [random.gauss() for _ in range(draws)]
+
+    rows = sweeps.run({"experiment": draw, "grid": {"draws": [0, 1, 3], "n": range(9)}}, workers=1)
+    for row in rows.itertuples():
+        fresh = random.Random(row.seed)
+        assert json.loads(row.value) == [fresh.gauss() for _ in range(row.draws)]
