@@ -1,0 +1,3 @@
+command: python script.py {x}
+grid: {x: [1, 2]}
+runtime_env: {env_vars: {SHIFT: "10"}}
