@@ -1,13 +1,15 @@
 """What the engine costs for each trial and each step, beside Optuna, Ray Tune and joblib."""
 
 import logging
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import chdir, contextmanager, redirect_stdout
+from itertools import pairwise
 from pathlib import Path
 from unittest.mock import patch
 
@@ -47,14 +49,14 @@ def ray_for_tune() -> Iterator[None]:
     keeper.release()
 
 
-def tune_rate(folder: Path, count: int = 150) -> float:
+def tune_rate(folder: Path, count: int = 150, reuse: bool = True) -> float:
     with ray_for_tune():
         from ray import tune
 
         results = tune.Tuner(
             lambda config: {"value": config["x"] ** 2, "ended": time.time()},
             param_space={"x": tune.grid_search(list(range(count)))},
-            tune_config=tune.TuneConfig(reuse_actors=True),
+            tune_config=tune.TuneConfig(reuse_actors=reuse),
             run_config=tune.RunConfig(storage_path=str(folder), verbose=0),
         ).fit()
     times = [result.metrics["ended"] for result in results]
@@ -71,9 +73,11 @@ def joblib_rate(count: int = 200_000) -> float:
 
 def whole_run(folder: Path, count: int) -> tuple[float, float, float, int]:
     """The process's seconds, trials a second after start-up, the driver's peak MB, and files."""
+    (folder := folder / "reused").mkdir(exist_ok=True)
     (folder / "square.py").write_text("def square(x): return x * x")
     (folder / "spec.yaml").write_text(
-        f"experiment: square.py:square\ngrid: {{x: {{low: 1, high: {count}, step: 1}}}}"
+        "experiment: square.py:square\nreuse: true\n"
+        f"grid: {{x: {{low: 1, high: {count}, step: 1}}}}"
     )
     peak = "print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"
     code = (
@@ -95,7 +99,7 @@ def grids(folder: Path) -> Iterator[Row]:
         "joblib, nothing stored": (joblib_rate(), ""),
     }
     for name, (rate, target) in peers.items():
-        work = "100,000 trials, a second after start-up"
+        work = "100,000 trials with `reuse`, a second after start-up"
         yield Row(
             work, f"{small[1]:,.0f}", f"{rate:,.0f} ({name})", f"{small[1] / rate:,.1f}x", target
         )
@@ -113,7 +117,7 @@ def grids(folder: Path) -> Iterator[Row]:
         target="1 GB; hundreds",
     )
     start = time.perf_counter()
-    sweeps.load(folder / "1000000")
+    sweeps.load(folder / "reused/1000000")
     yield Row("loading it", f"{time.perf_counter() - start:.2f} s")
 
 
@@ -166,34 +170,79 @@ def steps(folder: Path) -> Iterator[Row]:
     yield Row(f"loading {count:,} steps", f"{time.perf_counter() - start:.2f} s", target="1 s")
 
 
-UNTIDY = """
-import itertools, os, time
-import torch
-
-CALLS, COUNTER = [], itertools.count()
-
-def untidy():
-    began = time.time()
-    CALLS.append(next(COUNTER))  # which cannot be undone, so each trial needs a new process
-    os.environ["CHANGED"] = "1"
-    while time.time() < began + 5:
-        torch.ones(100, 100) @ torch.ones(100, 100)
-    return {"began": began, "calls": len(CALLS), "worker": os.getpgrp()}
+BARE_FORKS = """
+import os, time, {}
+start = time.perf_counter()
+for _ in range(2000):
+    os.waitpid(os.fork() or os._exit(0), 0)
+print((time.perf_counter() - start) / 2000)
 """
 
 
-def long_trials(folder: Path) -> Iterator[Row]:
-    (folder / "untidy.py").write_text(UNTIDY)
-    spec = {"experiment": f"{folder}/untidy.py:untidy", "repeats": 4 * limits.cores()}
-    trials = sweeps.run(spec, folder / "untidy")
-    assert (trials["calls"] == 1).all()
-    workers = trials.assign(ended=trials["began"] + trials["seconds"]).groupby("worker")
-    busy = trials["seconds"].sum() / (workers["ended"].max() - workers["began"].min()).sum()
-    yield Row("workers busy with 5 s trials that change module state", f"{busy:.1%}", target="98%")
+def isolated_trials(folder: Path, count: int = 3000) -> Iterator[Row]:
+    """Each in a new process and a clean copy. Like the bare forks, the module imports NumPy."""
+    (project := folder / "isolated").mkdir()
+    (project / "square.py").write_text("import numpy.random\ndef square(x): return x * x")
+    spec = f"experiment: square.py:square\ngrid: {{x: {{low: 1, high: {count}, step: 1}}}}"
+    (project / "spec.yaml").write_text(spec)
+    rates = {}
+    for workers in (1, limits.cores()):
+        sweeps.run(project / "spec.yaml", out := folder / f"isolated{workers}", workers=workers)
+        rates[workers] = count / Run(out).manifest.runs[-1]["seconds"]
+    one_thread = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    for module in ("numpy", "numpy.random"):  # which brings Python's own hooks for a fork
+        command = [sys.executable, "-c", BARE_FORKS.format(module)]
+        fork = float(subprocess.check_output(command, env=one_thread))
+        ours, peer = f"{1e3 / rates[1]:.2f} ms", f"{fork * 1e3:.2f} ms (a bare fork, {module})"
+        yield Row("an isolated trial, on one worker", ours, peer, f"{1 / rates[1] / fork:.1f}", "3")
+    rate, tune = rates[limits.cores()], tune_rate(folder, 20, reuse=False)
+    peer = f"{tune:.2g} (Ray Tune, a new actor for each)"
+    yield Row("isolated trials, a second", f"{rate:,.0f}", peer, f"{rate / tune:,.0f}x")
+
+
+TORCH = """
+import sys, time
+import torch
+
+def train(steps):
+    began, model = time.time(), torch.nn.GRU(8, 32)
+    optimiser = torch.optim.Adam(model.parameters())
+    for _ in range(steps):
+        optimiser.zero_grad()
+        model(torch.randn(20, 16, 8))[0].square().mean().backward()
+        optimiser.step()
+    return {"began": began}
+
+if __name__ == "__main__":
+    train(50)
+    if sys.argv[1:]:
+        print(*(train(int(sys.argv[1]))["began"] for _ in range(6)))
+    else:
+        print(round(200 / -(train(200)["began"] - time.time())))
+"""
+
+
+def torch_trials(folder: Path) -> Iterator[Row]:
+    """From one trial's start to the next, beside a plain loop that calls the function."""
+    (project := folder / "torch").mkdir()
+    (project / "gru.py").write_text(TORCH)
+    command, one_thread = [sys.executable, "gru.py"], os.environ | {"OMP_NUM_THREADS": "1"}
+    steps = int(subprocess.check_output(command, cwd=project, env=one_thread))
+    spec = f"experiment: gru.py:train\nparams: {{steps: {steps}}}\nrepeats: 6"
+    (project / "spec.yaml").write_text(spec)
+    in_sweeps, in_loops = [], []
+    for turn in range(4):  # by turns, since the machine's speed drifts by more than the difference
+        trials = sweeps.run(project / "spec.yaml", folder / f"gru{turn}", workers=1)
+        in_sweeps += trials["began"].sort_values().diff().dropna().tolist()
+        starts = subprocess.check_output([*command, str(steps)], cwd=project, env=one_thread)
+        in_loops += [float(b) - float(a) for a, b in pairwise(starts.split())]
+    ours, plain = statistics.median(in_sweeps), statistics.median(in_loops)
+    peer = f"{plain:.3f} s (a loop in one process)"
+    yield Row("a PyTorch trial with Adam", f"{ours:.3f} s", peer, f"{ours / plain - 1:+.1%}", "5%")
 
 
 if __name__ == "__main__":
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    with tempfile.TemporaryDirectory() as scratch:
-        parts = grids, steps, long_trials
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+        parts = grids, isolated_trials, steps, torch_trials
         print_table("The engine", [row for part in parts for row in part(Path(scratch))])

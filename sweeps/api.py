@@ -1,6 +1,7 @@
 """The public functions that join several layers: `run` and `predict`."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -42,7 +43,7 @@ def run(
     retry: run failed and timed-out trials again.
     keep, fresh: when code or data have changed, accept the old trials, or archive them.
     """
-    plan, path = prepare(spec, out, set)
+    plan, path = prepare(spec, out, set, to_cluster=bool(address))
     if dry_run:
         print(runner.forecast(plan, path, retry))
         return pd.DataFrame()
@@ -53,11 +54,14 @@ def run(
     return Run(path).trials
 
 
-def prepare(source: Any, out: Any, overrides: Mapping[str, Any] | None) -> tuple[Plan, Path]:
+def prepare(
+    source: Any, out: Any, overrides: Mapping[str, Any] | None, to_cluster: bool = False
+) -> tuple[Plan, Path]:
     """The plan of a spec, and its results folder."""
     if "://" in str(out):
         raise SpecError("--out is a folder on this machine; give a URL to --mirror")
-    plan = runner.plan_of(*specs.read(source, overrides))
+    spec, origin = specs.read(source, overrides)
+    plan = runner.plan_of(spec, replace(origin, to_cluster=to_cluster))
     display.resolve_views(plan.record()["views"], plan.origin.folder)
     return plan, Path(out or Path("results", plan.origin.name)).expanduser()
 

@@ -41,7 +41,7 @@ class Data:
     The spec gives a path, and `content` is that file's bytes; or, from Python, an array, a
     DataFrame or another object, and `content` is that object. It is read once, reaches each node
     once and counts towards a trial's identity by content. Equal contents compare and hash equal,
-    so a parser under `functools.lru_cache` runs once in each worker.
+    so with `reuse` a parser under `functools.lru_cache` runs once in each worker.
     """
 
     digest: str
@@ -146,6 +146,7 @@ class Options:
     combine: Callable[[list[dict[str, Any]]], Mapping[str, Any]] | None = None
     keeps: tuple[str, ...] = ()
     implied: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
+    reuse: bool = False
 
 
 def experiment(
@@ -159,6 +160,7 @@ def experiment(
     combine: Callable[[list[dict[str, Any]]], Mapping[str, Any]] | None = None,
     keeps: tuple[str, ...] = (),
     implied: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None,
+    reuse: bool = False,
 ) -> Callable[[F], F]:
     """Tell the engine more about a function. The function itself is unchanged.
 
@@ -175,8 +177,12 @@ def experiment(
     keeps: the optional outputs that a spec may list under `keep`. `replay` asks for them all.
     implied: gets the parameters that a setting names, and returns further ones, which count as if
         the spec had set them: defaults that depend on other parameters, or on the data.
+    reuse: trials may share a process, since none leaves anything behind that changes another's
+        result. A spec's own `reuse` overrides it.
     """
-    declared = Options(revision, check, preload, objectives, views, shards, combine, keeps, implied)
+    declared = Options(
+        revision, check, preload, objectives, views, shards, combine, keeps, implied, reuse
+    )
 
     def mark(function: F) -> F:
         function.sweep_options = declared  # type: ignore[attr-defined]

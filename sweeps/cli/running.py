@@ -32,7 +32,7 @@ def run(
     from sweeps.results.loading import Run
     from sweeps.views import display
 
-    plan, path = api.prepare(spec, out, assignments(changes or []))
+    plan, path = api.prepare(spec, out, assignments(changes or []), to_cluster=bool(address))
     if dry_run:
         print(runner.forecast(plan, path, retry))
         return
@@ -53,7 +53,7 @@ def run(
 def replay(
     folder: Results, trial: Annotated[str, typer.Argument(help="Its id, or the start.")]
 ) -> None:
-    """Run one trial again in this process, keeping its weights and curves."""
+    """Run one trial again at this terminal, keeping its weights and curves."""
     import pandas as pd
 
     from sweeps.engine import replaying

@@ -3,19 +3,22 @@
 Without arguments, it only lets the head serve its results.
 """
 
-import json
 import os
 import sys
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from sweeps.code import build
 from sweeps.errors import SweepError
 
+if TYPE_CHECKING:
+    from sweeps.cluster.submission import Submission
+    from sweeps.planning.plan import Plan
+
 ACCEPTED = "Results are in"
 LINK = "rnn-sweeps"  # in the head's log folder, to the results
-JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 
 
 def results_root() -> Path:
@@ -34,26 +37,41 @@ def run(wanted_build: str, uri: str) -> int:
     build.require(wanted_build, "the cluster")  # before reading that build's pickle
     from sweeps.cluster.submission import Submission
     from sweeps.engine import runner
-    from sweeps.planning.steps import make_plan
     from sweeps.results.loading import Run
     from sweeps.views import display
+    from sweeps.worker.workspace import copy_of
 
-    sent, here = Submission.decode(content), Path.cwd()
+    sent = Submission.decode(content)
     os.environ.update(sent.credentials)
-    _leave_files_to_the_driver()
-    # The job has the libraries already, and the workers inherit them.
-    spec = sent.spec.model_copy(update={"runtime_env": {"env_vars": sent.spec.variables}})
-    origin = replace(sent.origin, folder=here / os.path.relpath(sent.origin.home, sent.root))
-    plan = make_plan(spec, origin, runner.read_trial, sent.program.moved(sent.root, here))
-    path = results_root() / origin.name
+    path = results_root() / sent.origin.name
     choices = sent.choices._replace(address=os.environ["RAY_ADDRESS"])
     try:
-        runner.carry_out(plan, path, choices, lambda: print(f"{ACCEPTED} {path} on the head."))
+        with copy_of(sent.snapshot) as address:
+            plan = _plan(sent, address)
+            runner.carry_out(plan, path, choices, lambda: print(f"{ACCEPTED} {path} on the head."))
     except KeyboardInterrupt:
         print("To resume, submit it again.")
         return 130
     print(display.census(finished := Run(path)))
     return runner.exit_code(finished)
+
+
+def _plan(sent: "Submission", address: str) -> "Plan":
+    """Planning imports the user's module, here from the copy at `address`."""
+    from sweeps.engine.runner import read_trial
+    from sweeps.planning.steps import make_plan
+
+    def in_copy(path: str) -> str:
+        return address + path if path in sent.snapshot.entries else path
+
+    # The job has the libraries already, and the workers inherit them.
+    spec = sent.spec.model_copy(update={"runtime_env": {"env_vars": sent.spec.variables}})
+    origin = replace(sent.origin, folder=Path(address + sent.snapshot.layout.home))
+    program = sent.program.moved(in_copy)
+    if not program.is_built_in:
+        program.sources.install()
+    plan = make_plan(spec, origin, read_trial, program, sent.snapshot)
+    return replace(plan, program=replace(sent.program, live=plan.program.live))
 
 
 def _take_package(uri: str) -> bytes:
@@ -66,13 +84,6 @@ def _take_package(uri: str) -> bytes:
         raise SweepError("the job took so long to start that Ray forgot it; submit it again")
     server.internal_kv_del(uri.encode(), False, None)
     return content
-
-
-def _leave_files_to_the_driver() -> None:
-    """It ships them to the workers as on any cluster, and Ray refuses a second `working_dir`."""
-    config = json.loads(os.environ[JOB_CONFIG])
-    del config["runtime_env"]["working_dir"]
-    os.environ[JOB_CONFIG] = json.dumps(config)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ import os
 import re
 import secrets
 import sys
-import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import chdir, suppress
@@ -22,7 +21,6 @@ from sweeps.cluster.head_folder import HeadFolder
 from sweeps.cluster.submission import Submission
 from sweeps.code.build import build
 from sweeps.compute.attach import libraries
-from sweeps.compute.bundle import bundle_of, refuse_large
 from sweeps.engine import progress, runner
 from sweeps.errors import SpecError, SweepError, suggestion
 from sweeps.planning.plan import Plan
@@ -59,7 +57,7 @@ def submit(
     overrides: Mapping[str, Any],
     choices: runner.Choices,
 ) -> str:
-    plan, _ = api.prepare(source, None, overrides)
+    plan, _ = api.prepare(source, None, overrides, to_cluster=True)
     name = name or plan.origin.name
     if not re.fullmatch(r"\w[\w.-]{0,99}", name, re.ASCII):
         raise SpecError(f"--name {name!r}: use letters, digits, '.', '-' and '_'")
@@ -79,15 +77,13 @@ def submit(
 
 
 def _start_job(cluster: Cluster, plan: Plan, name: str, choices: runner.Choices) -> str:
-    bundle, data = bundle_of(plan), plan.parameters.attachments.read
+    data = plan.parameters.attachments.read
     origin = replace(plan.origin, name=name, sent_from=plan.origin.workdir, read=data)
     forwarded = S3_VARIABLES if (choices.mirror or "").startswith("s3://") else ()
     keys = {variable: os.environ[variable] for variable in forwarded if variable in os.environ}
-    content = Submission(plan.spec, origin, plan.program, bundle.root, choices, keys).encode()
-    refuse_large(len(content), data)
-    with tempfile.TemporaryDirectory() as scratch, chdir(bundle.workdir):  # for `runtime_env`
+    content = Submission(plan.spec, origin, plan.program, plan.snapshot, choices, keys).encode()
+    with chdir(plan.origin.workdir):  # for `runtime_env`
         environment = libraries(plan.spec) | {
-            "working_dir": bundle.write_zip(scratch),
             "env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS), "RAY_COLOR_PREFIX": "0"},
         }
         try:

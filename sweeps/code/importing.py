@@ -106,6 +106,7 @@ def import_entry(entry: str, sources: Sources, folder: Path) -> ModuleType:
         with suppress(OSError):
             known.files.setdefault(file, Path(file).read_bytes())
             known.modules.setdefault(name, file)
+    standard = {name: sys.modules.pop(name) for name in _hidden_by(sources)}
     stale = _with_dependents(_outdated(known) | (found.keys() - known.modules.keys()), known, found)
     old = {name: sys.modules.pop(name) for name in stale if name in sys.modules}
     runs = entry not in sys.modules
@@ -131,6 +132,9 @@ def import_entry(entry: str, sources: Sources, folder: Path) -> ModuleType:
         for imported in sources.imports(name):
             sources.add_import(imported)
     _extend_path(sources.search_path)
+    for name in sources.modules.keys() & sys.stdlib_module_names:
+        sys.modules.pop(name, None)
+    sys.modules.update(standard)
     return module
 
 
@@ -147,6 +151,11 @@ def source_as_imported(name: str, sources: Sources) -> bytes | None:
             sources.files[path] if _looks_current(module, sources.files[path]) else None
         )
     return spec.source_seen
+
+
+def _hidden_by(sources: Sources) -> set[str]:
+    """Python's own modules in this process whose names the user's have, as `cmd` or `code`."""
+    return sources.modules.keys() & sys.stdlib_module_names & sys.modules.keys()
 
 
 def _outdated(sources: Sources) -> set[str]:
@@ -225,9 +234,9 @@ def _is_ours(name: str) -> bool:
 
 
 def _extend_path(search_path: list[str]) -> None:
-    """For what the code imports when it is called here, as in a replay."""
+    """For what a `check` imports. At the end, where a `cmd.py` hides nothing from our libraries."""
     missing = [entry for entry in search_path if entry not in sys.path]
-    sys.path[:0] = missing
+    sys.path += missing
     _session.paths += missing
 
 

@@ -1,26 +1,36 @@
-"""Records what a process imports and reads. Every trial's process imports this: keep it light."""
+"""Records what a trial's Python code reads, looks for and writes.
+
+An audit hook hears of opened files, listed folders and started programs. Python announces no
+`stat`, on which `exists()` rests, so that function is wrapped. Every trial's process imports
+this module: keep it light.
+"""
 
 import functools
 import os
+import re
+import stat
 import sys
 import sysconfig
 import threading
-from collections.abc import Callable, Iterable
-from contextlib import suppress
-from types import FrameType
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import islice
 from typing import Any, NamedTuple
 
 from sweeps.code import libraries
-from sweeps.code.readers import Readers
+from sweeps.code.snapshot import Layout, holder
 
-# What can be observed. Paths are the driver's.
-READ = "read"  # a file, with its size and time then; None if it was not there
-OPENED = "opened"  # the same, for one that may also be changed in place
-SCANNED = "scanned"  # the same, as the system saw it, so by any program
-LISTED = "listed"  # a folder, with the pattern that was matched in it
-WROTE = "wrote"  # a file or folder that is the user's own
-COPIED = "copied"  # one that stands for the user's in a trial's workspace
-LIBRARY = "library"  # its name, with its version
+# The kinds of observation, with what their `name` and `detail` are. Paths are the driver's.
+READ = "read"  # a file; its size and time then
+PROBED = "probed"  # a path that was looked for; the same if a file, FOLDER, or None if absent
+LISTED = "listed"  # a folder
+WROTE = "wrote"  # a real file or folder, outside the copy
+SCANNED = "scanned"  # a file of the copy that any program read; "" if some may have been missed
+STARTED = "started"  # a program that is not Python, so that what it looks for is not seen
+LIBRARY = "library"  # its name; its version
+SPENT = "spent"  # what time went into; the seconds
+NEW_INTERPRETER = "new interpreter"  # why trials are not forked
+FOLDER = "folder"
 
 # Functions that open their first argument in compiled code, where no audit hook hears of it.
 COMPILED = {
@@ -33,10 +43,10 @@ COMPILED = {
 _COMPILED_READ = "sweeps.read"  # the audit event that stands in for those
 
 _HERE = os.path.dirname(os.path.dirname(__file__))  # noqa: PTH120
-_SYSTEM = ("/proc/", "/sys/", f"{sysconfig.get_path('stdlib')}/", f"{_HERE}/")
-_INSTALLED = ("/site-packages", "/dist-packages", "/__pycache__", "/rnn_kernels/")
-_SOURCE_READERS = ("linecache", "tokenize")  # for tracebacks and warnings
-_SEARCHERS = ("importlib", "pkgutil", "pkg_resources", "glob", "_frozen_importlib")
+_SYSTEM = ("/proc/", "/sys/", "/dev/fd/", f"{sysconfig.get_path('stdlib')}/", f"{_HERE}/")
+_INSTALLED = re.compile(r"/(site-packages|dist-packages|__pycache__|rnn_kernels)(/|$)")
+_IMPORTERS = ("importlib", "importlib_metadata", "_frozen_importlib_external", "pkg_resources")
+_stat = os.stat
 
 
 class Observation(NamedTuple):
@@ -45,166 +55,183 @@ class Observation(NamedTuple):
     kind: str
     name: str
     detail: Any = None
+    in_copy: bool = False  # whether the path led to the trial's copy, and not to the real file
+    on_import: bool = False  # and so for every trial that is forked afterwards
 
 
 Observed = list[Observation]
 
 
 class Observer:
-    """Sends each file when it is first touched, since the process may never get to report."""
+    """Sends each path when it is first touched, since the process may never get to report."""
 
     def __init__(
-        self, locate: Callable[[str], str | None], send: Callable[[Observed], Any]
+        self,
+        layout: Layout,
+        began: int,
+        locate: Callable[[str], tuple[str, bool] | None],
+        send: Callable[[Observed], Any],
     ) -> None:
-        """`locate` gives the driver's path for an absolute path here, or None for a trial's own."""
-        self.locate, self.send = locate, send
+        """locate: gives the driver's path and whether this one is in the copy; None for ours."""
+        self.layout, self.began, self.locate, self.send = layout, began, locate, send
+        self.importing = False
+        self.on_process: Callable[[], None] = lambda: None
+        self.on_temporary: Callable[[str], None] = lambda _: None
         self.seen: set[tuple[str, str]] = set()
-        self.made: set[str] = set()  # folders, whose contents are then no inputs
+        self.written: set[str] = set()  # every use of these counts, since trials may collide there
         self.modules: set[str] = set()
         self.module_count = 0
-        self.readers: Readers | None = None
-        self.swept = False  # whether something has read the whole folder, needed or not
-        self.thread = threading.local()  # `busy` while it is in the hook
+        self.thread = threading.local()  # `busy` while it is in our own code
         self.handlers: dict[str, Callable[..., None]] = {
             "open": self._open,
             "exec": self._exec,
-            "sqlite3.connect": lambda path: self._note(OPENED, path),
+            "sqlite3.connect": lambda path: self._open(path, None, os.O_RDWR),
             "os.listdir": self._list,
             "os.scandir": self._list,
-            "glob.glob/2": self._glob,
-            "pathlib.Path.glob": lambda path, pattern: self._match(path, str(pattern)),
-            "pathlib.Path.rglob": lambda path, pattern: self._match(path, f"**/{pattern}"),
-            "subprocess.Popen": self._start,
             "os.mkdir": self._mkdir,
-            "os.remove": self._remove,
-            "os.rename": lambda old, new, *_: self._note(WROTE, old, new),
+            "os.remove": lambda path, within: self._wrote(path) if within < 0 else None,
+            "os.rename": lambda old, new, *_: self._wrote(old, new),
+            "os.fork": lambda: self.on_process(),
+            "os.system": lambda _: self._start("sh"),
+            **dict.fromkeys(["subprocess.Popen", "os.posix_spawn", "os.exec"], self._start),
+            "tempfile.mkdtemp": lambda path: self.on_temporary(path),
+            "tempfile.mkstemp": lambda path: self.on_temporary(path),
+            "stat": self._probe,
             _COMPILED_READ: self._compiled_read,
         }
 
-    def install(self, folders: Iterable[str] = ()) -> None:
-        """Start to observe this process, and what any program reads in these folders."""
+    def install(self) -> None:
         handlers, thread = self.handlers, self.thread
 
         def hear(event: str, arguments: tuple[Any, ...]) -> None:
             if event in handlers and not getattr(thread, "busy", False):
                 thread.busy = True
                 try:
-                    with suppress(TypeError, ValueError):  # no path: the call itself will say so
-                        handlers[event](*arguments)
+                    handlers[event](*arguments)
+                except (TypeError, ValueError, FileNotFoundError):
+                    pass  # no path, or no working folder: the call itself will say so
                 finally:
                     thread.busy = False
 
         sys.addaudithook(hear)
-        self.readers = Readers(folders) if folders else None
+        for name in ("stat", "lstat", "access"):
+            _announce_calls(name, hear)
         for name in COMPILED.keys() & sys.modules.keys():
             announce_reads(name)
 
-    def report(self) -> None:
-        """Send the libraries that are new, and the files that other programs have read."""
-        if self.readers and (paths := self.readers.take()) and not self.swept:
-            scanned = [self._observation(SCANNED, path) for path in paths]
-            if any(scanned):
-                self.send(list(filter(None, scanned)))
-        self.swept = False
-        if len(sys.modules) != self.module_count:
-            self.module_count, self.thread.busy = len(sys.modules), True
-            new = {"python", *(name.partition(".")[0] for name in list(sys.modules))} - self.modules
-            self.modules |= new
-            versions = {name: libraries.version_of(name) for name in new}
-            self.thread.busy = False
-            if found := [Observation(LIBRARY, *each) for each in versions.items() if each[1]]:
-                self.send(found)
+    def close(self) -> None:
+        self.handlers.clear()
 
-    def wrote(self, paths: Iterable[str]) -> None:
-        """Note files that a trial left in its workspace, by their paths on the driver."""
-        if new := [(COPIED, path) for path in paths if (COPIED, path) not in self.seen]:
-            self.seen.update(new)
-            self.send([Observation(*each) for each in new])
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Around the worker's own use of files, on this thread."""
+        was, self.thread.busy = getattr(self.thread, "busy", False), True
+        try:
+            yield
+        finally:
+            self.thread.busy = was
+
+    def report(self) -> None:
+        """Send the versions of the libraries that have been imported since the last call."""
+        if len(sys.modules) == self.module_count:
+            return
+        # Only the latest are looked at, since a fork must copy each page that it touches.
+        count = len(sys.modules) - self.module_count
+        latest = list(islice(reversed(sys.modules), max(count, 0)))
+        self.module_count = len(sys.modules)
+        new = {"python", *(name.partition(".")[0] for name in latest)} - self.modules
+        self.modules |= new
+        with self.paused():
+            versions = {name: libraries.version_of(name) for name in new}
+        if found := [Observation(LIBRARY, *each) for each in versions.items() if each[1]]:
+            self.send(found)
 
     def _open(self, path: Any, _: Any, flags: int) -> None:
-        if flags & os.O_WRONLY or (flags & os.O_RDWR and flags & os.O_CREAT):
-            if not os.path.isdir(path):  # noqa: PTH112 (`tempfile` gives its folder)
-                self._note(WROTE, path)
-        elif not _caller().f_globals.get("__name__", "").startswith(_SOURCE_READERS):
-            self._note(OPENED if flags & os.O_RDWR else READ, path)
+        if isinstance(path, int):
+            return
+        state, writes = _state(path), flags & os.O_ACCMODE != os.O_RDONLY
+        if state == FOLDER:  # `tempfile` gives its folder
+            return
+        keeps_content = not flags & (os.O_WRONLY | os.O_TRUNC)
+        if state and keeps_content and (state[0] or not writes):  # a lock file is empty
+            self._note(READ, path, state)
+        elif not state and not flags & os.O_CREAT:
+            self._note(PROBED, path)
+        if writes:
+            self._wrote(path)
+
+    def _probe(self, path: Any) -> None:
+        self._note(PROBED, path, _state(path))
 
     def _exec(self, code: Any) -> None:
         """A module that comes from the bytecode cache is never opened."""
-        if getattr(code, "co_filename", "").endswith(".py") and os.path.isfile(code.co_filename):  # noqa: PTH113
-            self._note(READ, code.co_filename)
+        path = getattr(code, "co_filename", "")
+        if path.endswith(".py") and not _is_installed(path) and (state := _state(path)):
+            self._note(READ, path, state)
 
     def _list(self, folder: Any) -> None:
-        caller = _caller()
-        module = caller.f_globals.get("__name__", "")
-        globbing = module == "pathlib" and caller.f_code.co_name == "_scandir"
-        if not (globbing or module.startswith(_SEARCHERS) or isinstance(folder, int)):
-            self._match(folder or ".", "*")
-
-    def _glob(self, pattern: Any, recursive: bool, root: Any, _: Any) -> None:
-        pattern = os.path.join(os.fsdecode(root or ""), os.fsdecode(pattern))  # noqa: PTH118
-        fixed = min((pattern.index(c) for c in "*?[" if c in pattern), default=len(pattern))
-        at = pattern.rfind("/", 0, fixed) + 1
-        self._match(
-            pattern[:at] or ".", pattern[at:] if recursive else pattern[at:].replace("**", "*")
-        )
-
-    def _match(self, folder: Any, pattern: str) -> None:
-        if observation := self._observation(LISTED, folder, pattern):
-            self.send([observation])
+        caller = sys._getframe(2).f_globals.get("__name__", "")
+        if caller.partition(".")[0] not in _IMPORTERS or caller.startswith("importlib.resources"):
+            self._note(LISTED, folder or ".")
 
     def _start(self, program: Any, *_: Any) -> None:
-        self.swept |= os.fsdecode(program).rpartition("/")[2] == "git"
-
-    def _remove(self, path: Any, within: int) -> None:
-        if within < 0:  # else the path starts from an open folder
-            self._note(WROTE, path)
+        self.on_process()
+        name = os.fsdecode(program).rpartition("/")[2]
+        if not re.fullmatch(r"python[\d.]*", name) and (STARTED, name) not in self.seen:
+            self.seen.add((STARTED, name))
+            self.send([Observation(STARTED, name)])
 
     def _mkdir(self, path: Any, *_: Any) -> None:
-        if not isinstance(path, int) and not os.path.lexists(path):
-            self._note(WROTE, path)
-            self.made.add(_absolute(path))
+        if not _state(path):
+            self._wrote(path)
 
     def _compiled_read(self, path: Any) -> None:
-        if os.path.isdir(path):  # noqa: PTH112
-            self._match(path, "**/*")
-            for folder, _, names in os.walk(path):
-                self._note(READ, *(f"{folder}/{name}" for name in names))
-        else:
-            self._note(READ, path)
+        for folder, _, names in os.walk(path):
+            self._note(LISTED, folder)
+            for name in names:
+                self._open(f"{folder}/{name}", None, os.O_RDONLY)
+        self._open(path, None, os.O_RDONLY)
 
-    def _note(self, kind: str, *paths: Any) -> None:
-        found = [self._observation(kind, path) for path in paths if not isinstance(path, int)]
-        if any(found):
-            self.send(list(filter(None, found)))
+    def _wrote(self, *paths: Any) -> None:
+        for path in paths:
+            self._note(WROTE, path)
 
-    def _observation(self, kind: str, given: Any, pattern: str = "") -> Observation | None:
-        """None for what is known, or is no file of the user's."""
-        path = _absolute(given)
-        key = kind, f"{path}/{pattern}"
-        if key in self.seen or _is_installed(path) or self._is_in_own_folder(path):
-            return None
-        if (original := self.locate(path)) is None:
-            return None
-        if _is_within_workspace_code():
-            self.swept |= kind == READ
-            return None
-        self.seen.add(key)
-        if kind == LISTED:
-            return Observation(kind, original, pattern)
+    def _note(self, kind: str, given: Any, state: Any = None) -> None:
+        if isinstance(given, int):  # a descriptor
+            return
+        path = os.path.abspath(os.fsdecode(given))  # noqa: PTH100 (links stay)
+        if (kind, path) in self.seen and path not in self.written:
+            return
+        if _is_installed(path) or (place := self.locate(path)) is None:
+            return
+        original, in_copy = place
+        if holder(original, self.layout.shared):
+            in_copy = False
+            # They may be millions, and the driver watches them all anyway.
+            if state == FOLDER or (state and state[1] < self.began):
+                return
+        self.seen.add((kind, path))
+        if kind == WROTE and in_copy:
+            return
         if kind == WROTE:
-            return Observation(WROTE if original == path else COPIED, original)
-        try:
-            status = os.stat(path)  # noqa: PTH116
-        except OSError:
-            return Observation(kind, original)
-        return Observation(kind, original, (status.st_size, status.st_mtime_ns))
+            self.written.add(path)
+        self.send([Observation(kind, original, state, in_copy, self.importing)])
 
-    def _is_in_own_folder(self, path: str) -> bool:
-        while self.made and path:
-            if path in self.made:
-                return True
-            path = path.rpartition("/")[0]
-        return False
+
+def _announce_calls(name: str, hear: Callable[[str, tuple[Any, ...]], None]) -> None:
+    function = getattr(os, name)
+
+    @functools.wraps(function)
+    def announced(path: Any, *arguments: Any, **options: Any) -> Any:
+        if options.get("dir_fd") is None:
+            hear("stat", (path,))
+        return function(path, *arguments, **options)
+
+    announced.__module__ = "os"  # where `pickle` finds it
+    setattr(os, name, announced)
+    for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+        if function in able:  # `shutil` asks
+            able.add(announced)
 
 
 @functools.cache
@@ -229,25 +256,13 @@ def announce_reads(module: str) -> None:
             setattr(sys.modules[module], name, announcing(reader, 0))
 
 
-def _absolute(path: Any) -> str:
-    return os.path.abspath(os.fsdecode(path))  # noqa: PTH100 (links stay)
+def _state(path: Any) -> Any:
+    """A file's size and time; FOLDER for anything else that is there; or None."""
+    with suppress(OSError):
+        status = _stat(path)
+        return (status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else FOLDER
+    return None
 
 
 def _is_installed(path: str) -> bool:
-    return f"{path}/".startswith(_SYSTEM) or any(part in path for part in _INSTALLED)
-
-
-def _is_within_workspace_code() -> bool:
-    """A checkpoint looks through the workspace, and a trial that replays another copies it."""
-    frame: FrameType | None = sys._getframe()
-    while frame and frame.f_globals.get("__name__") != "sweeps.worker.workspace":
-        frame = frame.f_back
-    return frame is not None
-
-
-def _caller() -> FrameType:
-    """The frame that raised the audit event."""
-    frame = sys._getframe()
-    while frame.f_back and frame.f_globals is globals():
-        frame = frame.f_back
-    return frame
+    return f"{path}/".startswith(_SYSTEM) or bool(_INSTALLED.search(path))

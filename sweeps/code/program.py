@@ -45,10 +45,9 @@ class Program:
         return Program, tuple(getattr(self, field.name) for field in fields(self)[:-2])
 
     def load(self) -> Callable[..., Any]:
+        """In a worker, `sources` must have been installed."""
         if self.live:
             return self.live
-        if not self.folder and self.sources.search_path:  # in a process that serves it alone
-            self.sources.install()
         if isinstance(self.reference, bytes):
             function = pickle.loads(self.reference)
         else:
@@ -85,8 +84,21 @@ class Program:
                 )
         return loaded
 
-    def moved(self, old: Path, new: Path) -> "Program":
-        return replace(self, sources=self.sources.moved(old, new))
+    @property
+    def is_built_in(self) -> bool:
+        return isinstance(self.reference, str) and self.reference.startswith("sweeps.")
+
+    @property
+    def entry_file(self) -> str | None:
+        """The file that the spec names the function in."""
+        return (
+            None
+            if self.fingerprint
+            else self.sources.modules.get(str(self.reference).split(":")[0])
+        )
+
+    def moved(self, move: Callable[[str], str]) -> "Program":
+        return replace(self, sources=self.sources.moved(move))
 
     def at_revision(self, revision: str) -> "Program":
         """A built-in as it was at an earlier revision, if that can still be computed; else self."""

@@ -1,4 +1,4 @@
-"""Follows the scripts that a command or a function starts, to the code that those use."""
+"""Follows the scripts that a command starts, to the code that those use."""
 
 import os
 import re
@@ -13,13 +13,8 @@ from sweeps.errors import SpecError
 MAX_SCRIPT_BYTES = 2**20
 
 
-def scripts_in(
-    texts: Iterable[str], folder: Path, search_path: list[str], thorough: bool = False
-) -> Sources:
-    """The scripts in `folder` that the texts name, with all that they import and start in turn.
-
-    thorough: also follow the string literals in Python files, which may be mere messages.
-    """
+def scripts_in(texts: Iterable[str], folder: Path, search_path: list[str]) -> Sources:
+    """The scripts in `folder` that the texts name, with all that they import and start in turn."""
     found, pending, seen = Sources(search_path), list(texts), set()
     while pending:
         if (text := pending.pop()) in seen or not re.search(r"\.(py|sh|bash)\b|-m\s", text):
@@ -30,7 +25,7 @@ def scripts_in(
                 found.files |= script.files
                 found.libraries |= script.libraries
                 found.texts |= script.texts
-                pending += script.texts if thorough or not script.modules else ()
+                pending += script.texts if not script.modules else ()
     return found
 
 

@@ -1,8 +1,9 @@
 """A user's source files: finding them through their imports, and importing exactly those bytes."""
 
+import os
 import sys
 import sysconfig
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
@@ -20,8 +21,13 @@ def is_local(module: str, file: str | None) -> bool:
     """Whether a module is the user's own, not Python's, a library's or ours."""
     if not file or not file.endswith(".py") or module.partition(".")[0] in OURS:
         return False
-    installed = "/site-packages/" in file or "/dist-packages/" in file
-    return not installed and not file.startswith(_STANDARD_LIBRARY)
+    return not is_installed(file)
+
+
+def is_installed(path: str) -> bool:
+    """Whether a file or folder is Python's or a library's."""
+    installed = "/site-packages/" in f"{path}/" or "/dist-packages/" in f"{path}/"
+    return installed or path.startswith(_STANDARD_LIBRARY)
 
 
 def file_of(module: ModuleType | None) -> str | None:
@@ -31,7 +37,7 @@ def file_of(module: ModuleType | None) -> str | None:
 
 @dataclass(eq=False)
 class Sources:
-    """A snapshot. Workers import from it, so an edit during a run cannot reach a late worker."""
+    """The code that is known before a trial runs, as it was when it was found."""
 
     search_path: list[str]
     files: dict[str, bytes] = field(default_factory=dict)  # by path
@@ -65,13 +71,6 @@ class Sources:
             else:  # perhaps a package without __init__.py
                 path = [str(Path(folder, part)) for folder in path if Path(folder, part).is_dir()]
 
-    def add_named_modules(self, texts: Iterable[str]) -> None:
-        """Add the local modules among texts that may be given to `import_module`."""
-        for text in sorted(texts):
-            name = text.partition(":")[0]
-            if all(map(str.isidentifier, name.split("."))):
-                self.add_import(name)
-
     def outline(self, module: str) -> Outline:
         path = self.modules[module]
         try:
@@ -91,27 +90,23 @@ class Sources:
         """By path: digests that leave out comments, docstrings and formatting."""
         return {path: mark_of(path, source) for path, source in self.files.items()}
 
-    def moved(self, old: Path, new: Path) -> "Sources":
-        """The same, in a copy of the folder `old`."""
-
-        def move(path: str) -> str:
-            return str(new / Path(path).relative_to(old))
-
+    def moved(self, move: Callable[[str], str]) -> "Sources":
+        """The same, with each path as `move` gives it."""
         return replace(
             self,
-            search_path=[move(path) for path in self.search_path if Path(path).is_relative_to(old)],
+            search_path=list(map(move, self.search_path)),
             files={move(path): content for path, content in self.files.items()},
             modules={name: move(path) for name, path in self.modules.items()},
         )
 
     def install(self) -> None:
-        """Make the next import of these modules use the snapshot."""
+        """Make the next import of these modules use these bytes."""
         sys.path[:] = dict.fromkeys([*self.search_path, *sys.path])
         others = [finder for finder in sys.meta_path if not isinstance(finder, Sources)]
         sys.meta_path[:] = [self, *others]
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> Any:
-        """As a finder on `sys.meta_path`. Local modules outside the snapshot are read now."""
+        """As a finder on `sys.meta_path`. Other local modules are read now."""
         if file := self.modules.get(name):
             source = self.files[file]
         elif file := _local_file(name, path):
@@ -153,7 +148,7 @@ class Loader(SourceFileLoader):
 
 def file_on(path: list[str], name: str) -> str | None:
     spec = PathFinder.find_spec(name.rpartition(".")[2], path)
-    return spec.origin if spec else None
+    return os.path.normpath(spec.origin) if spec and spec.origin else None
 
 
 def _local_file(name: str, path: Sequence[str] | None) -> str | None:

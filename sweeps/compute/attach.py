@@ -3,16 +3,15 @@
 import logging
 import os
 import socket
-import tempfile
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager
+from pathlib import Path
 from unittest.mock import patch
 from urllib.parse import urlsplit
 
 import ray
 from ray.exceptions import AuthenticationError
 
-from sweeps.compute.bundle import Bundle
 from sweeps.compute.local import unobtrusive
 from sweeps.errors import SpecError
 from sweeps.planning.spec import Spec
@@ -30,21 +29,17 @@ def libraries(spec: Spec) -> dict[str, object]:
 
 
 @contextmanager
-def attached(address: str, spec: Spec, bundle: Bundle) -> Iterator[None]:
-    """Workers start in a copy of the bundle's root, if it has any files."""
+def attached(address: str, spec: Spec, folder: Path) -> Iterator[None]:
+    """The paths in the spec's `runtime_env` start at `folder`."""
     _probe(address)
     try:
         with (
-            tempfile.TemporaryDirectory() as scratch,
-            chdir(bundle.workdir),  # for the paths in `runtime_env`
+            chdir(folder),
             patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0"),
             unobtrusive(),
         ):
-            environment = libraries(spec)
-            if bundle.files:
-                environment["working_dir"] = bundle.write_zip(scratch)
             try:
-                ray.init(address, runtime_env=environment, logging_level=logging.ERROR)
+                ray.init(address, runtime_env=libraries(spec), logging_level=logging.ERROR)
             except AuthenticationError:
                 raise SpecError(f"--address {address}: {TOKEN_ADVICE}") from None
             except (ConnectionError, RuntimeError, TypeError, ValueError) as error:

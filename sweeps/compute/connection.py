@@ -13,7 +13,6 @@ from sweeps.code.build import build
 from sweeps.compute import limits
 from sweeps.compute.actor import Actor
 from sweeps.compute.attach import attached
-from sweeps.compute.bundle import bundle_of
 from sweeps.compute.job import job_of
 from sweeps.compute.keeping import keeper
 from sweeps.compute.local import LocalRay
@@ -94,11 +93,9 @@ def connect(
 
 @contextmanager
 def _to_cluster(plan: Plan, address: str, workers: int | None) -> Iterator[Connection]:
-    bundle = bundle_of(plan)
-    shipped_from = str(bundle.root) if bundle.files else None
-    job = job_of(plan)._replace(build=build(), shipped_from=shipped_from)
+    job = job_of(plan)._replace(build=build())
     with (
-        attached(address, plan.spec, bundle),
+        attached(address, plan.spec, plan.origin.workdir),
         _to_shared_ray(job, plan.spec.resources, workers) as connection,
     ):
         yield connection

@@ -5,7 +5,7 @@ import pickle
 import queue
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -44,7 +44,8 @@ class Listener(Protocol):
 
     def saved(self, trial: str, step: int, checkpoint: bytes | Path) -> None: ...
 
-    def observed(self, observed: Any) -> None: ...
+    def observed(self, trial: str, observed: Any) -> None:
+        """`trial` is the one that was running; empty between trials."""
 
     def ended(self, task: Task, outcome: Outcome) -> None: ...
 
@@ -69,6 +70,7 @@ class Pool:
         self.allowed = self.most = 0  # actors: the limit now, and the most there have been
         self.waiting: str | None = None  # why there are none
         self.stopping, self.start_more = False, True
+        self.one_at_a_time = False  # for as long as its owner says
 
     @property
     def active(self) -> bool:
@@ -171,7 +173,8 @@ class Pool:
         self.idle.append(slot)
 
     def _dispatch(self) -> None:
-        while len(self.busy) < self.allowed and (waiting := len(self.backlog)):
+        allowed = 1 if self.one_at_a_time else self.allowed
+        while len(self.busy) < allowed and (waiting := len(self.backlog)):
             if (slot := next(filter(self._has_room, reversed(self.idle)), None)) is None:
                 return
             share = math.ceil(waiting / (self.workers + len(self.starting)))
@@ -189,9 +192,17 @@ class Pool:
             neighbour.crowded = len(neighbours) > 1
         slot.pack, slot.returned, slot.since = deque(tasks), 0, time.monotonic()
         slot.budget = packs.budget(self.workers)
-        arguments = self.listener.arguments
+        arguments, seed = self.listener.arguments, partial(trial.seed, self.connection.job.seed)
         orders = [
-            (t.trial, arguments(t), t.phase, t.repeat, t.shard, t.shards, t.pause_at, t.end_at)
+            (
+                t.trial,
+                arguments(t),
+                seed(t.phase, t.repeat),
+                t.shard,
+                t.shards,
+                t.pause_at,
+                t.end_at,
+            )
             for t in tasks
         ]
         small, large = transfers.by_size(tasks, self.listener.open_checkpoint)
@@ -216,8 +227,8 @@ class Pool:
             return
         slot.stream += report.events
         events = list(scratch.decode(slot.stream))
-        if report.files:
-            events.append((scratch.LEFT, report.files))  # whose places the download changes
+        if report.death and report.death.files:
+            events.append((scratch.LEFT, report.death.files))  # whose places the download changes
         if any(map(transfers.names_files, events)):
             fetch = partial(transfers.download, slot.actor, events, self.listener.new_file)
             self._expect(self.threads.submit(fetch), partial(self._arrived, slot, report))
@@ -236,7 +247,7 @@ class Pool:
             self._leave(slot)
             slot.stream.clear()  # a death may have cut an event short
             if report.death and slot.pack:
-                calls += self._died(slot, slot.pack.popleft(), report.death, report.files)
+                calls += self._died(slot, slot.pack.popleft(), report.death)
             self.backlog.put_back(list(slot.pack))
             self.sizer.learn(slot, report.seconds)
             self._rest(slot)
@@ -276,7 +287,7 @@ class Pool:
                 self.deaths.forgive(slot.pack[0])
                 calls.append((listener.saved, *content))
             elif kind == scratch.OBSERVED:
-                calls.append((listener.observed, *content))
+                calls.append((listener.observed, slot.pack[0].trial if slot.pack else "", *content))
         return calls
 
     def _leave(self, slot: Slot) -> None:
@@ -287,6 +298,8 @@ class Pool:
         """The actor itself has gone, and with it any knowledge of which task was running."""
         if isinstance(error, OSError) and not isinstance(error, RayError):
             raise SweepError(f"cannot store a trial's file: {error.strerror}") from error
+        if isinstance(cause := getattr(error, "cause", None), SweepError):
+            raise cause from None
         if not self.stopping and (
             isinstance(error, RayTaskError) or not isinstance(error, RayError)
         ):
@@ -295,14 +308,12 @@ class Pool:
         self._leave(slot)
         tasks = list(slot.pack)
         if len(tasks) == 1:
-            for function, *arguments in self._died(slot, tasks[0], deaths.of_actor(error), {}):
+            for function, *arguments in self._died(slot, tasks[0], deaths.of_actor(error)):
                 function(*arguments)
         else:  # close in on any culprit
             self.backlog.suspects.extend(filter(None, [tasks[::2], tasks[1::2]]))
 
-    def _died(
-        self, slot: Slot, task: Task, death: Death, files: Mapping[str, Any]
-    ) -> list[tuple[Any, ...]]:
+    def _died(self, slot: Slot, task: Task, death: Death) -> list[tuple[Any, ...]]:
         """Has the task run again, or returns the call that stores its failure."""
         if self.stopping:
             return []
@@ -314,9 +325,10 @@ class Pool:
                 ("timeout", job.timeout) if death.cause == "timeout" else ("failed", None)
             )
             seed = trial.seed(job.seed, task.phase, task.repeat)
-            outcome = Outcome(seed, status, error, seconds, "", {}, {}, dict(files), slot.printed)
+            files, printed = dict(death.files), death.printed or slot.printed
+            outcome = Outcome(seed, status, error, seconds, "", {}, {}, files, printed)
             return [(self.listener.ended, task, outcome)]
-        for file in files.values():
+        for file in death.files.values():
             if isinstance(file, Path):
                 file.unlink()
         self.backlog.suspects.append([task])

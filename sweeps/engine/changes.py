@@ -61,7 +61,7 @@ def compare(plan: Plan, watch: Watch, manifest: Manifest) -> Changes:
         revision = plan.revision
         if plan.options.revision is None and not code:  # but a module that trials import later
             revision = digest(
-                f"{revision}{sorted(watch.marks[path] for path in watch.changed_files)}"
+                f"{revision}{sorted(watch.files.marks[path] for path in watch.changed_files)}"
             )
     return Changes(found, not defaults, revision, record)
 
@@ -75,9 +75,9 @@ def revision_now(program: Program, options: Options, manifest: Manifest) -> str:
         return released_revision(manifest.spec["experiment"], Path(root))
     changed = any(_code_changes(program, options, manifest, root))
     for name, mark in manifest.watched.items():
-        if mark and is_code(name) and name not in manifest.code["named"]:
+        if mark and is_code(name) and name not in manifest.code.get("named", ()):
             path = str(Path(root, name))
-            changed |= not marks.is_same(path, mark, marks.file_mark(path))
+            changed |= not marks.is_same(path, mark, marks.file_mark(path, mark))
     return "" if changed else manifest.revision
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from sweeps.compute.backlog import Backlog
+from sweeps.engine.advice import Advice
 from sweeps.engine.failing import FailureWatch
 from sweeps.engine.progress import Progress, failures, line
 from sweeps.engine.recorder import Recorder
@@ -24,7 +25,7 @@ from sweeps.engine.watch import Watch
 from sweeps.errors import SweepError
 from sweeps.planning.parameters import text_of
 from sweeps.planning.plan import Plan
-from sweeps.trial import Outcome, Task
+from sweeps.trial import FAILURES, Outcome, Task
 
 if TYPE_CHECKING:
     from sweeps.compute.connection import Connection
@@ -54,6 +55,7 @@ class Execution:
         self.store, self.watch, self.progress = recorder.store, watch, progress
         self.statuses = survey.statuses.copy()
         self.failing = FailureWatch(succeeded=survey.has_successes)
+        self.advice = Advice(plan)
         self.pool: Pool | None = None
         self.ran = 0
         self.latest: dict[str, tuple[int, dict[str, Any]]] = {}  # running trials' step and metrics
@@ -69,6 +71,8 @@ class Execution:
         # Twice, since connecting puts Ray's own SIGTERM handler, which dumps a stack, in front.
         with requests.listening(), connecting as connection, requests.listening():
             pool = self.pool = Pool(connection, self.backlog, self)
+            # Two first trials would both download what is to be shared, each over the other's.
+            pool.one_at_a_time = self.watch.shared.has_empty_folder
             self.store.manifest.runs.append(record)
             try:
                 with _collecting_seldom():
@@ -84,6 +88,8 @@ class Execution:
             raise SweepError(
                 f"stopped, but the last trials could not be saved in {self.store.path}"
             )
+        for note in self.advice.closing_notes():
+            self.progress.say(note)
         standing = line(self.state() | {"remaining": None})
         if saved := len(self.store.manifest.checkpoints):
             standing += f", {saved:,} at a checkpoint"
@@ -102,11 +108,11 @@ class Execution:
         with self.store.commit() as manifest:
             self.scheduler.write()  # first, since it may name new parameters
             self.recorder.write()
-            self.watch.save(manifest)
+            self.watch.save(self.store)
             manifest.progress = self.state()
         self.damaged = False
         self.scheduler.committed()
-        for notes in (self.scheduler.notes, self.watch.notes):
+        for notes in (self.scheduler.notes, self.watch.notes, self.advice.notes):
             while notes:
                 self.progress.say(notes.pop(0))
         self.saved_at = time.monotonic()
@@ -144,17 +150,23 @@ class Execution:
         return self.store.scratch_file()
 
     def logged(self, task: Task, first: int, steps: list[dict[str, Any]]) -> None:
+        self._first_trial_is_under_way()
         self.latest[task.trial] = first + len(steps) - 1, steps[-1]
         self.recorder.steps.add(task.trial, first, steps)
         self.scheduler.logged(task, first, steps)
 
     def saved(self, trial: str, step: int, checkpoint: bytes | Path) -> None:
+        self.watch.settle(trial, failed=False)
         self.recorder.checkpoints.replace(trial, (step, checkpoint))
 
-    def observed(self, observed: Any) -> None:
-        self.watch.add(observed)
+    def observed(self, trial: str, observed: Any) -> None:
+        self.watch.add(trial, observed)
+        self.advice.observed(observed)
 
     def ended(self, task: Task, part: Outcome) -> None:
+        self._first_trial_is_under_way()
+        self.watch.settle(task.trial, failed=part.status in FAILURES)
+        self.advice.ended(part)
         if self.latest:
             self.latest.pop(task.trial, None)
         if (outcome := self.recorder.record(task, part)) is None:
@@ -168,6 +180,10 @@ class Execution:
         if not self.failing.succeeded:
             self.failing.ended(text_of(task.setting), outcome.status)
         self.scheduler.finished(task, outcome)
+
+    def _first_trial_is_under_way(self) -> None:
+        if self.pool:
+            self.pool.one_at_a_time = False
 
     def _work(self, pool: "Pool", requests: StopRequests) -> None:
         limit = self.plan.spec.time_limit

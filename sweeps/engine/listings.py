@@ -1,120 +1,101 @@
-"""Which files the folders hold that a sweep names or its trials list."""
+"""The names in the folders that trials list, in their copies or on the real disk."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from sweeps.engine.places import Outputs, Places
-from sweeps.planning.inputs import files_in, matching
-from sweeps.planning.plan import Plan
+from sweeps.code.project import is_linked, is_results_folder, matching
+from sweeps.code.snapshot import Snapshot
+from sweeps.engine import marks
+from sweeps.engine.places import Places
 from sweeps.values import digest
-
-MAX_OUTPUTS = 1000  # that are told from the rest of one folder
-WHOLE = "**/*"
-INCLUDED = "include"
-
-
-class Listing(NamedTuple):
-    """A folder and a pattern within it; or an entry of `include`, and INCLUDED."""
-
-    folder: str
-    pattern: str
 
 
 class Listings:
-    """What trials wrote is no part of any."""
+    """`copied` and `real` hold the names by folder."""
 
-    def __init__(self, plan: Plan, stored: list[Any], places: Places, outputs: Outputs) -> None:
-        self.places, self.outputs = places, outputs
-        self.earlier: dict[Listing, str] = {}
-        self.listed: set[Listing] = set()  # by a trial
-        for name, pattern, mark, listed in stored:
-            self.earlier[listing := Listing(places.stored_path(name), pattern)] = mark
-            if listed and places.can_be_input(listing.folder):
-                self.listed.add(listing)
-        folders = filter(places.can_be_input, plan.inputs.folders - outputs.kept)
-        self.named = {Listing(folder, WHOLE) for folder in folders}
-        included = {Listing(places.path(entry), INCLUDED) for entry in plan.spec.include}
-        self.members = {each: self._find(each) for each in self.named | self.listed | included}
-        self.marks: dict[Listing, tuple[int, str]] = {}  # with the number of outputs at the time
+    def __init__(self, snapshot: Snapshot, places: Places) -> None:
+        self.snapshot, self.places = snapshot, places
+        self.copied: dict[str, list[str]] = {}
+        self.real: dict[str, list[str]] = {}
 
-    def changed(self, mending: bool) -> list[str]:
-        """Since they were stored. When `mending`, a folder that was empty may have been filled."""
-        stored = sorted(self.members.keys() & self.earlier.keys())
-        stored = [each for each in stored if not (mending and self.earlier[each] == digest(""))]
-        return [self._described(each) for each in stored if self._mark(each) != self.earlier[each]]
+    def add(self, folder: str, in_copy: bool) -> None:
+        listings = self.copied if in_copy else self.real
+        if folder not in listings and self.places.can_be_input(folder):
+            listings[folder] = self._in_snapshot(folder) if in_copy else self.on_disk(folder)
 
-    def add(self, listing: Listing) -> None:
-        if listing.pattern == "*" and self.places.is_common(listing.folder):
-            return
-        if self.places.can_be_input(listing.folder) and not self.outputs.is_written(listing.folder):
-            self.listed.add(listing)
-            if listing not in self.members:
-                self.members[listing] = self._find(listing)
+    def recall(self, stored: dict[str, Any]) -> Iterator[str]:
+        """Watch the folders of a `record`. Yields the paths that have come or gone since."""
+        for in_copy, listings in ((True, self.copied), (False, self.real)):
+            for name, names in stored.get("copied" if in_copy else "real", {}).items():
+                self.add(folder := self.places.stored_path(name), in_copy)
+                for each in sorted(set(names) ^ set(listings.get(folder, names))):
+                    yield f"{folder}/{each}"
 
-    def note_write(self, path: str) -> None:
-        """A folder that trials write to and never list, such as `--out runs`, is theirs."""
-        for listing in self.named - self.listed:
-            if path.startswith(f"{listing.folder}/"):
-                self._give_up(listing)
+    def record(self) -> dict[str, Any]:
+        return {
+            kind: {self.places.name(folder): names for folder, names in listings.items()}
+            for kind, listings in (("copied", self.copied), ("real", self.real))
+        }
 
-    def differences(self, notes: list[str]) -> Iterator[str]:
-        """Since the run began."""
-        for listing, members in list(self.members.items()):
-            now = self._find(listing)
-            own = set(filter(self.outputs.is_written, now ^ members))
-            if len(own) > MAX_OUTPUTS:
-                self._give_up(listing)
+    def on_disk(self, folder: str) -> list[str]:
+        try:
+            names = os.listdir(folder)  # noqa: PTH208
+        except OSError:
+            return []
+        return sorted(name for name in names if not self._leads_to_results(f"{folder}/{name}"))
+
+    def _in_snapshot(self, folder: str) -> list[str]:
+        target = marks.followed(self.snapshot, folder)
+        return self.on_disk(folder) if target is None else self._names.get(target, [])
+
+    @cached_property
+    def _names(self) -> dict[str, list[str]]:
+        names = defaultdict(list)
+        for path in self.snapshot.entries:
+            folder, _, name = path.rpartition("/")
+            names[folder].append(name)
+        return names
+
+    def _leads_to_results(self, path: str) -> bool:
+        return any(f"{each}/".startswith(f"{path}/") for each in self.places.results)
+
+    def recall_format_2(self, records: list[Any], outputs: set[str]) -> Iterator[str]:
+        """It kept a digest of the paths that matched a pattern. Yields the folders that differ."""
+        for name, pattern, mark, listed in records:
+            folder = self.places.stored_path(name)
+            if not self.places.can_be_input(folder):
                 continue
-            self.outputs.kept |= own
-            if not (now ^ members) - self.outputs.kept:
-                continue
-            if listing in self.listed or listing not in self.named:
-                yield self._described(listing)
-            else:
-                self._give_up(listing)
-                notes.append(
-                    f"No trial was seen to list {listing.folder}, so what appears in it is taken "
-                    "for their output. To have it watched, name it under `include`."
-                )
+            paths = set(filter(self.places.can_be_input, self._matches(folder, pattern))) - outputs
+            if mark != digest("\0".join(sorted(os.path.relpath(path, folder) for path in paths))):
+                yield folder
+            for each in {folder, *(path.rpartition("/")[0] for path in paths)} if listed else ():
+                self.add(each, self.snapshot.layout.copies(each))
 
-    def record(self) -> list[Any]:
-        marks = self.earlier | {listing: self._mark(listing) for listing in self.members}
+    def _matches(self, folder: str, pattern: str) -> list[str]:
+        if pattern in ("include", "**/*"):
+            return [file for each in matching(folder) for file in files_in(each)]
+        paths = map(str, Path(folder).glob(pattern) if pattern else ())
         return [
-            [self.places.name(f"{each.folder}/"), each.pattern, mark, each in self.listed]
-            for each, mark in sorted(marks.items())
+            path
+            for path in paths
+            if not (self._leads_to_results(path) or is_results_folder(path))
+            if not (path.endswith("/results") and Path(path).is_dir())
         ]
 
-    def _give_up(self, listing: Listing) -> None:
-        self.outputs.kept.add(listing.folder)
-        self.named.discard(listing)
-        self.listed.discard(listing)
-        self.earlier.pop(listing, None)
-        del self.members[listing]
 
-    def _find(self, listing: Listing) -> set[str]:
-        folder, pattern = listing
-        if pattern == INCLUDED:
-            paths = [file for match in matching(folder) for file in files_in(match)]
-        elif pattern == WHOLE:
-            paths = list(files_in(folder))
-        else:
-            matches = Path(folder).glob(pattern) if pattern else ()
-            paths = [str(path) for path in matches if not self.places.holds_results(path)]
-        return set(filter(self.places.can_be_input, paths))
-
-    def _mark(self, listing: Listing) -> str:
-        kept = self.outputs.kept
-        if self.marks.get(listing, (None,))[0] != len(kept):
-            names = (os.path.relpath(path, listing.folder) for path in self.members[listing] - kept)
-            self.marks[listing] = len(kept), digest("\0".join(sorted(names)))
-        return self.marks[listing][1]
-
-    def _described(self, listing: Listing) -> str:
-        folder = self.places.name(f"{listing.folder}/")
-        if listing.pattern == INCLUDED:
-            return f"the list of files under include: {folder.rstrip('/') or '.'}"
-        if listing.pattern in ("*", WHOLE):
-            return f"the list of files in {folder or './'}"
-        return f"the list of files that match {folder}{listing.pattern}"
+def files_in(path: str) -> Iterator[str]:
+    """The file itself, or those below the folder, but for caches, environments and results."""
+    if os.path.isfile(path):  # noqa: PTH113
+        yield path
+    for folder, inner, names in os.walk(path):
+        inner[:] = [
+            name
+            for name in inner
+            if name != "__pycache__"
+            and not (is_linked(f"{folder}/{name}") or is_results_folder(f"{folder}/{name}"))
+        ]
+        yield from filter(os.path.isfile, (f"{folder}/{name}" for name in names))

@@ -4,7 +4,7 @@ import json
 import pickle
 import re
 from collections import ChainMap
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -47,7 +47,13 @@ class Call(NamedTuple):
     workdir: Path
     revision: str  # of the code as it is now
     end_at: int | None = None
-    keep: tuple[str, ...] = ()
+    spec: Mapping[str, Any] = {}  # the folder's latest
+    defaulted: frozenset[str] = frozenset()  # the arguments that the setting left at their defaults
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """A default such as `HERE / "model.pt"` must be the one of the process that runs it."""
+        return {name: value for name, value in self.arguments.items() if name not in self.defaulted}
 
 
 @dataclass(frozen=True)
@@ -125,16 +131,18 @@ def _program(results: Folder) -> program.Program:
     spec, home = manifest.spec, _origin(manifest).folder
     if not spec:
         raise SpecError(f"{results.place}/{MANIFEST} is lost, and with it what the trials ran")
+    more = manifest.code.get("python_path", ())
     if spec.get("command"):
-        return program.of_command(Command.parse(spec["command"], spec.get("metrics") or {}), home)
+        command = Command.parse(spec["command"], spec.get("metrics") or {})
+        return program.of_command(command, home, more)
     if not (name := spec.get("pickle")):
-        return program.find(spec["experiment"], home)
+        return program.find(spec["experiment"], home, more=more)
     if not results.exists(f"{INPUTS}/{name}"):
         raise SpecError(
             f"{results.place} lacks the function {manifest.experiment}, as every mirror does; "
             "run the sweep into it again, which puts the function back"
         )
-    return program.find(pickle.loads(results.read(f"{INPUTS}/{name}")), home)
+    return program.find(pickle.loads(results.read(f"{INPUTS}/{name}")), home, more=more)
 
 
 def _call(
@@ -172,9 +180,10 @@ def _call(
             n: value for n, value, _ in _parameters(manifest, row) if n not in parameters.names
         }
         arguments["candidate"] = json.dumps({"number": row["candidate"], "given": asked})
-    keep = tuple(manifest.spec.get("keep") or ())
-    end_at = _last_step(results, row)
-    return Call(code, arguments, parameters.supplied, row, origin.folder, revision, end_at, keep)
+    defaults, end_at = parameters.default_arguments, _last_step(results, row)
+    defaulted = frozenset(name for name in defaults if arguments.get(name) is defaults[name])
+    facts = parameters.supplied, row, origin.folder, revision, end_at, manifest.spec, defaulted
+    return Call(code, arguments, *facts)
 
 
 def _origin(manifest: Manifest) -> Origin:

@@ -153,7 +153,7 @@ class Recorder:
         mask = masker(self.plan.spec.variables)
         try:
             joined = outputs.joined_metrics(self.plan.options, [shard.metrics for shard in shards])
-            metrics, finite = outputs.metric_cells(joined, mask)
+            metrics, finite = outputs.metric_cells(joined)
         except Exception:
             error = outputs.storable(mask(traceback.format_exc()))
             return whole._replace(status="failed", error=error, metrics={})

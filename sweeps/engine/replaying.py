@@ -1,24 +1,33 @@
-"""Runs a stored trial again, in this process and in a workspace as a worker would."""
+"""Runs a stored trial again, as a worker would: in a new process and a copy of the project.
 
+The process keeps the caller's terminal, so `breakpoint()` works. A built-in needs neither a
+process nor a copy, and runs in the caller's.
+"""
+
+import pickle
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from sweeps.code import program
+from sweeps.code import program, project
+from sweeps.code.fingerprint import pickled
+from sweeps.code.snapshot import Layout, Snapshot
 from sweeps.engine.rebuilding import Call, rebuild
 from sweeps.errors import SweepError, brief, printable
 from sweeps.protocol import Options, Result
 from sweeps.storage import columns
 from sweeps.storage.folder import Folder
-from sweeps.trial import Outcome
+from sweeps.trial import Outcome, Pickled
 from sweeps.values import cell, pivot
-from sweeps.worker import calling, commands, generators, isolation, outputs
+from sweeps.worker import calling, generators, outputs, scratch
 from sweeps.worker.clock import Clock
-from sweeps.worker.job import Job
-from sweeps.worker.sandbox import Sandbox
+from sweeps.worker.job import Job, Order
+from sweeps.worker.process import Processes
+from sweeps.worker.runner import Runner
+from sweeps.worker.sandbox import Description, Sandbox
 from sweeps.worker.steps import Steps
 
 
@@ -53,13 +62,27 @@ def rerun(call: Call) -> Result:
     """With plain metrics, Arrow tables, and files as bytes."""
     if call.revision != call.row["revision"]:
         print(f"The code has changed since trial {call.row['trial']} ran.", file=sys.stderr)
-    function = None if call.program.command else call.program.load()
-    options = program.options_of(function) if function else Options()
+    options = Options() if call.program.command else program.options_of(call.program.load())
     shards = options.shards(call.arguments) if options.shards else 1
-    with _sandbox(call.workdir) as sandbox, call.program.assignments.applied():
-        keep = frozenset([*options.keeps, *call.keep])
-        job = Job(call.program, str(call.workdir), 0, None, keep, call.supplied)
-        parts = [_run_shard(call, job, function, shard, sandbox) for shard in range(shards)]
+    spec, seed = call.spec, call.row["seed"]
+    job = Job(
+        call.program,
+        Snapshot(),
+        seed=spec.get("seed", 0),
+        timeout=None,
+        keep=frozenset([*options.keeps, *(spec.get("keep") or ())]),
+        supplied=call.supplied,
+        preload=options.preload,
+        threads=max(int((spec.get("resources") or {}).get("cpus", 1)), 1),
+        replaying=True,
+    )
+    given = {name: value for name, value in call.given.items() if name not in call.supplied}
+    orders = [
+        Order(call.row["trial"], given, seed, shard, shards, None, call.end_at)
+        for shard in range(shards)
+    ]
+    outcomes = _run_here(job, orders) if call.program.is_built_in else _run_apart(call, job, orders)
+    parts = list(map(_checked, outcomes))
     pieces = pivot([part.tables for part in parts])
     return Result(
         outputs.joined_metrics(options, [part.metrics for part in parts]),
@@ -68,18 +91,51 @@ def rerun(call: Call) -> Result:
     )
 
 
-def _run_shard(call: Call, job: Job, function: Any, shard: int, sandbox: Sandbox) -> Outcome:
-    clock, seed = Clock(None), call.row["seed"]
-    steps = Steps(sandbox, None, None, call.end_at, clock.read)
-    arguments = {name: value for name, value in call.arguments.items() if name not in job.supplied}
-    with isolation.undoing(function):
-        sys.argv[:] = [call.program.name]
-        try:
-            result = calling.call(job, function, arguments, seed, shard, steps, clock)
-        except commands.CommandFailed as error:
-            raise SweepError(str(error)) from None
-        outcome = calling.outcome_of(result, seed, steps, clock.read())
-    sandbox.workspace.reset()
+def _run_here(job: Job, orders: list[Order]) -> Iterator[Outcome]:
+    with tempfile.TemporaryDirectory() as folder, generators.undisturbed():
+        sandbox, function = Sandbox(Description(folder, "", Layout(), [], 0)), job.program.load()
+        with closing(sandbox.scratch):
+            for order in orders:
+                clock = Clock(None)
+                steps = Steps(sandbox, None, None, order.end_at, clock.read)
+                result = calling.call(job, function, order.arguments, order, steps, clock)
+                yield calling.outcome_of(result, order.seed, steps, clock.read())
+
+
+def _run_apart(call: Call, job: Job, orders: list[Order]) -> Iterator[Outcome]:
+    home = (call.workdir if call.workdir.is_dir() else Path()).resolve()
+    lists: Any = {key: call.spec.get(key) or () for key in ("shared", "ignore", "include")}
+    job = job._replace(snapshot=project.take_snapshot(call.program, project.Choice(home, **lists)))
+    homes = call.program.homes
+    sent = {name: Pickled(pickled(value, homes)) for name, value in orders[0].arguments.items()}
+    with (
+        closing(Processes()) as processes,
+        closing(scratch.Scratch(processes.home)) as folder,
+        closing(Runner(job, processes, folder)) as runner,
+    ):
+        runner.start()
+        for order in orders:
+            death = runner.run([tuple(order._replace(arguments=sent))], 0)
+            runner.check()
+            if death:
+                raise SweepError(f"{death.stack}\n{death.detail}".lstrip())
+            events = list(scratch.decode(bytearray(folder.events.read_bytes())))
+            outcome = Outcome(*events[-1][1:])
+            if error := _exception(runner.raised):
+                error.add_note(f"In the trial's process:\n{outcome.error}")
+                raise error
+            yield outcome
+
+
+def _exception(content: bytes | None) -> Exception | None:
+    """The trial's own, if this process can have it."""
+    with suppress(Exception):  # unpickling raises all sorts
+        error = pickle.loads(content or b"")
+        return error if isinstance(error, Exception) else None
+    return None
+
+
+def _checked(outcome: Outcome) -> Outcome:
     if outcome.status == "failed":
         raise SweepError(outcome.error)
     if outcome.error:
@@ -88,19 +144,3 @@ def _run_shard(call: Call, job: Job, function: Any, shard: int, sandbox: Sandbox
         metrics=outputs.decoded(outcome.metrics),
         files={k: v.read_bytes() if isinstance(v, Path) else v for k, v in outcome.files.items()},
     )
-
-
-@contextmanager
-def _sandbox(workdir: Path) -> Iterator[Sandbox]:
-    """Afterwards the folder, the variables and the generators are the caller's again."""
-    drawn = generators.state()
-    with tempfile.TemporaryDirectory() as scratch, isolation.undoing(None):
-        original = (workdir if workdir.is_dir() else Path()).resolve()
-        sandbox = Sandbox(str(Path(scratch).resolve()), str(original), [])
-        sandbox.enter()
-        sandbox.install()
-        try:
-            yield sandbox
-        finally:
-            sandbox.uninstall()
-            generators.set_state(drawn)

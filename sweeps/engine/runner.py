@@ -30,6 +30,7 @@ from sweeps.planning.steps import make_plan
 from sweeps.protocol import StoredTrial
 from sweeps.results.loading import Run
 from sweeps.storage import trust
+from sweeps.storage.disk import plain_errors
 from sweeps.storage.folder import Folder, refuse_keys
 from sweeps.storage.manifest import Manifest
 from sweeps.storage.mirror import Mirror
@@ -77,7 +78,7 @@ def _continuing(plan: Plan, manifest: Manifest) -> Plan:
     if earlier is not plan.program or (known and not attachments.marks.items() <= known.items()):
         origin = replace(plan.origin, read=attachments.read, marks=known)
         with suppress(SpecError):  # an earlier revision may lack what the spec asks for
-            return make_plan(plan.spec, origin, read_trial, earlier)
+            return make_plan(plan.spec, origin, read_trial, earlier, plan.snapshot)
     return plan
 
 
@@ -102,6 +103,7 @@ def carry_out(
         search_path = (os.environ | expanded(plan.spec.variables, os.environ)).get("PATH", "")
         plan.program.command.refuse_missing_program(plan.origin.workdir, search_path)
     progress = Progress()
+    _make_shared_folders(plan, progress)
     with Store.open(path, progress.say) as store:
         mirror = Mirror(choices.mirror, store, progress.say) if choices.mirror else None
         plan = plan if choices.fresh else _continuing(plan, store.manifest)
@@ -134,6 +136,14 @@ def carry_out(
 
                 tasks = scheduler.most_tasks()
                 execution.run(connect(plan, choices.address, choices.workers, tasks))
+
+
+def _make_shared_folders(plan: Plan, progress: Progress) -> None:
+    for folder in map(Path, () if plan.origin.sent_from else plan.snapshot.layout.shared):
+        if not os.path.lexists(folder):
+            with plain_errors(folder):
+                folder.mkdir(parents=True)
+            progress.say(f"Made the shared folder {folder}, which was not there.")
 
 
 def _scheduler(plan: Plan, store: Store, survey: Survey, backlog: Backlog) -> Scheduler:
@@ -190,8 +200,8 @@ def _declare(plan: Plan, store: Store, watch: Watch, changes: Changes) -> None:
         manifest.experiment, manifest.revision = plan.program.name, plan.revision
         manifest.name, manifest.spec = plan.origin.name, plan.record()
         manifest.spec_folder = str(plan.origin.home)
-        manifest.code |= changes.record
-        watch.save(manifest)
+        manifest.code |= changes.record | {"python_path": plan.spec.python_path}  # for `replay`
+        watch.save(store)
         add_columns(plan.parameters, store)
         manifest.plan, manifest.studies, manifest.winners = f"{digest(ids)}.ids", [], []
         if changes.found:

@@ -4,7 +4,6 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 
 from sweeps import trial
 from sweeps.code.program import Program, name_of
-from sweeps.planning.inputs import Inputs, to_ship
+from sweeps.code.snapshot import Snapshot
 from sweeps.planning.parameters import Parameters, Setting, text_of
 from sweeps.planning.spec import Origin, Spec
 from sweeps.protocol import Options
@@ -49,11 +48,15 @@ class Plan:
     distinct: NDArray[np.int64]  # those settings' places in the grid
     shards: NDArray[np.int64]  # and their numbers of shards
     space: "Space | None"
-    inputs: Inputs
+    snapshot: Snapshot
 
     @property
     def options(self) -> Options:
         return self.parameters.options
+
+    @property
+    def reuses_processes(self) -> bool:
+        return self.options.reuse if self.spec.reuse is None else self.spec.reuse
 
     @property
     def size(self) -> int:
@@ -87,10 +90,6 @@ class Plan:
             at = order.item(at)
             id_, setting = self.ids.item(repeat, at).decode(), self.setting(self.distinct.item(at))
             yield Task(id_, setting, "grid", repeat, 0, self.shards.item(at))
-
-    def named_files(self) -> list[Path]:
-        """What trials need beside them on another machine, apart from the program's sources."""
-        return to_ship(self.program, self.parameters.texts, self.spec.include, self.origin.workdir)
 
     def record(self) -> dict[str, Any]:
         """The spec as the results keep it. `runtime_env` is left out, as it may hold keys."""

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from sweeps.code.bytecode import instructions
@@ -38,7 +39,11 @@ def _of_function(function: Callable[..., Any]) -> Signature:
     options = options_of(function)
     if "seed" not in named and any(p.kind is p.VAR_KEYWORD for p in every):
         named |= _hidden_parameters(function)
-    offered = {"seed": True, "keep": options != Options(), "shard": options.shards}
+    offered = {
+        "seed": True,
+        "keep": replace(options, reuse=False) != Options(),
+        "shard": options.shards,
+    }
     required = [name for name, p in named.items() if p.default is p.empty and not offered.get(name)]
     offered["trial"] = required == ["trial"]
     supplied = tuple(name for name, offer in offered.items() if offer and name in named)

@@ -90,6 +90,9 @@ class Spec(Section):
     search: Search | None = None
     keep: Names = []
     views: Names | None = None
+    reuse: bool | None = None  # None: as the function declares
+    shared: Names = []
+    ignore: Names = []
     include: Names = []
     outputs: Names = []
     runtime_env: dict[str, Any] = {}
@@ -115,13 +118,24 @@ class Spec(Section):
             raise ValueError("give experiment or command, not both")
         if self.metrics and self.command is None:
             raise ValueError("metrics holds patterns for what a command prints; remove it")
+        if self.reuse and self.command is not None:
+            raise ValueError("reuse: each trial of a command is a new process; remove it")
         return self
+
+    @field_validator("shared", "ignore", "include")
+    @classmethod
+    def _are_paths(cls, given: list[str]) -> list[str]:
+        if any(not each.strip() or "\0" in each for each in given):
+            raise ValueError("each entry must be a path or a pattern")
+        return given
 
     @field_validator("runtime_env")
     @classmethod
     def _leaves_files_to_us(cls, given: dict[str, Any]) -> dict[str, Any]:
         if "working_dir" in given:
-            raise ValueError("working_dir is made for you; list extra files under `include`")
+            raise ValueError(
+                "working_dir is made for you; list files that git ignores under `include`"
+            )
         given = {key: value for key, value in given.items() if value is not None}
         if typos := get_close_matches("env_vars", given.keys() - {"env_vars"}, cutoff=0.5):
             raise ValueError(f"unknown key {typos[0]!r}; did you mean 'env_vars'?")
@@ -149,6 +163,7 @@ class Origin:
     read: Mapping[str, Any] = field(default_factory=dict)  # and the data that was read there
     file: Path | None = None  # the spec's own
     marks: Mapping[str, str] = field(default_factory=dict)  # of objects, as a folder has them
+    to_cluster: bool = False  # whether trials will run on other machines
 
     @property
     def home(self) -> Path:

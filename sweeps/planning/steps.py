@@ -8,12 +8,13 @@ import numpy as np
 
 from sweeps import trial
 from sweeps.code import program as programs
+from sweeps.code import project
 from sweeps.code.command import Command
 from sweeps.code.program import Program
+from sweeps.code.snapshot import Snapshot
 from sweeps.errors import SpecError, suggestion
 from sweeps.planning import grid
 from sweeps.planning.attachments import Attachments, ReadTrial
-from sweeps.planning.inputs import inputs_of
 from sweeps.planning.parameters import Parameters, Setting, text_of
 from sweeps.planning.plan import GridTrials, Plan, setting_at
 from sweeps.planning.signature import signature_of
@@ -26,13 +27,23 @@ MAX_TRIALS = 10_000_000
 
 
 def make_plan(
-    spec: Spec, origin: Origin, read_trial: ReadTrial, program: Program | None = None
+    spec: Spec,
+    origin: Origin,
+    read_trial: ReadTrial,
+    program: Program | None = None,
+    snapshot: Snapshot | None = None,
 ) -> Plan:
-    """`program` is given for a submitted spec, whose code was found on another machine."""
+    """The last two are given where they are known, as for a spec that another machine sent."""
     axes = grid.read_axes(spec.grid)
     _refuse_absurd(spec, math.prod(axis.size for axis in axes))
 
-    program = (program or _find_program(spec, origin)).prepared(origin.workdir, spec.variables)
+    program = program or _find_program(spec, origin)
+    files = project.Choice(
+        origin.workdir, spec.shared, spec.ignore, spec.include, origin.to_cluster
+    )
+    if snapshot is None:
+        project.refuse_large(program, files)  # before the import, which may take long
+    program = program.prepared(origin.workdir, spec.variables)
     attachments = Attachments(program, origin, read_trial)
     parameters = Parameters(program, signature_of(program), attachments, spec.params)
     space = _read_space(spec, parameters)
@@ -45,9 +56,11 @@ def make_plan(
     if space:
         space.rehearse(grid.cross(points))
     trials = GridTrials.none() if spec.search else _enumerate(spec, points, parameters)
-    inputs = inputs_of(program, parameters.texts, spec.include, origin.workdir)
+    if snapshot is None:
+        named = parameters.texts | (program.command.texts if program.command else set())
+        snapshot = project.take_snapshot(program, files._replace(named=named))
     revision = program.revision(parameters.options)
-    return Plan(spec, origin, program, revision, parameters, points, *trials, space, inputs)
+    return Plan(spec, origin, program, revision, parameters, points, *trials, space, snapshot)
 
 
 def _find_program(spec: Spec, origin: Origin) -> Program:

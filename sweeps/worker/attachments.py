@@ -1,23 +1,21 @@
 """Large arguments, as one file on each node that all of its workers map into memory.
 
 Each trial unpickles its own view. Arrays are copied on write, so no trial can change another's.
+Large `bytes` cannot lie in a map, so each template reads them once, for all of its forks.
 """
 
-import ctypes
 import fcntl
 import io
 import mmap
 import os
 import pickle
-import struct
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import cloudpickle
 
 LARGE = 2**16  # bytes objects below this stay in the pickle
-ALIGNMENT = 64  # and the room before each part
-_BYTES_HEADER = bytes.__basicsize__ - 1
+ALIGNMENT = 64
 
 
 class Packed(NamedTuple):
@@ -64,7 +62,7 @@ def place(packed: Packed, path: Path) -> Placed:
     """Write the file, unless another worker has."""
     parts, spans, end = [*packed.buffers, *packed.texts], [], 0
     for part in parts:
-        start = (end // ALIGNMENT + 2) * ALIGNMENT
+        start = (end // ALIGNMENT + 1) * ALIGNMENT
         spans.append((start, end := start + len(part)))
     with os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
@@ -84,8 +82,8 @@ class Attachment:
     def __init__(self, placed: Placed) -> None:
         self.placed = placed
         self.descriptor = os.open(placed.path, os.O_RDONLY)
-        self.memory = self._map()
-        self.texts = [_bytes_within(self.memory, *span) for span in placed.texts]
+        with self._map() as memory:
+            self.texts = [memory[start:end] for start, end in placed.texts]
 
     def load(self) -> Any:
         buffers = []
@@ -102,17 +100,3 @@ class Attachment:
 
     def _map(self) -> mmap.mmap:
         return mmap.mmap(self.descriptor, 0, access=mmap.ACCESS_COPY)
-
-
-def _bytes_within(memory: mmap.mmap, start: int, end: int) -> bytes:
-    """A real `bytes` whose content is the mapped file, so that workers share one copy.
-
-    A bytes object is a header and then its content, so this writes a header in front of it. The
-    header's count of references includes one that is never given up, so it is never freed.
-    """
-    model = bytes(2)
-    header = bytearray(ctypes.string_at(id(model), _BYTES_HEADER))
-    struct.pack_into("n", header, object.__basicsize__, end - start)
-    memory[start - _BYTES_HEADER : start] = header
-    address = ctypes.addressof(ctypes.c_char.from_buffer(memory, start - _BYTES_HEADER))
-    return ctypes.cast(address, ctypes.py_object).value

@@ -1,19 +1,21 @@
 """Calls a trial, and makes an outcome of what it gave. Workers and `replay` both do it here."""
 
+import pickle
 import socket
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from sweeps import protocol
 from sweeps.protocol import Result
-from sweeps.trial import Outcome
+from sweeps.trial import Outcome, Pickled
 from sweeps.worker import commands, generators, outputs
+from sweeps.worker.addresses import in_users_terms
 from sweeps.worker.clock import Clock
 from sweeps.worker.files import Files
-from sweeps.worker.job import Job
-from sweeps.worker.sandbox import Sandbox
+from sweeps.worker.job import Job, Order
 from sweeps.worker.steps import Steps
 
 HOST = socket.gethostname()
@@ -23,15 +25,14 @@ def call(
     job: Job,
     function: Callable[..., Any],
     arguments: dict[str, Any],
-    seed: int,
-    shard: int,
+    order: Order,
     steps: Steps,
     clock: Clock,
 ) -> Result:
     """What the trial returned, or else what it logged last. Its exceptions pass."""
-    supplies = {"seed": seed, "keep": job.keep, "shard": shard}
+    seed, returned, outer = order.seed, None, protocol.running  # a trial may replay another
+    supplies = {"seed": seed, "keep": job.keep, "shard": order.shard}
     supplied = {name: supplies[name] for name in job.supplied if name in supplies}
-    returned = None
     steps.sandbox.seed = seed
     generators.seed(seed)
     protocol.running = steps
@@ -52,7 +53,7 @@ def call(
             raise
     finally:
         clock.stop()
-        protocol.running = None
+        protocol.running = outer
     result = outputs.as_result(returned)
     if steps.position.halted or not result.metrics:
         result.metrics = steps.position.metrics
@@ -66,11 +67,13 @@ def outcome_of(
     seed: int,
     steps: Steps,
     seconds: float,
-    printed: str = "",
-    touched: bool = True,
     shard_of: str | None = None,
+    tables_later: bool = False,
 ) -> Outcome:
-    """touched: whether the trial may have written files. shard_of: the trial, for a shard."""
+    """Without what it printed or wrote, which the runner adds.
+
+    shard_of: the trial, for a shard. tables_later: leave them pickled, for `finished_tables`.
+    """
     sandbox, position = steps.sandbox, steps.position
     status = "failed"
     problems: list[str] = []
@@ -78,17 +81,18 @@ def outcome_of(
     tables: dict[str, Any] = {}
     files: dict[str, Any] = {}
     if isinstance(result, Result):
-        metrics, finite, weights = _metrics(result.metrics, sandbox, problems)
+        metrics, finite, weights = _metrics(result.metrics, problems)
         if metrics or not problems:
             status = "stopped" if position.halted == "paused" else "ok" if finite else "diverged"
         files = {**weights, **result.files}
         if result.tables and status != "failed":
-            taken = {"progress": position.step, "printed": printed}
-            tables = _tables(result.tables, sandbox, taken, shard_of, problems)
+            taken = {"progress": position.step, "printed": steps.has_printed()}
+            tables = _tables(result.tables, taken, shard_of, tables_later, problems)
     else:
         problems.append(describe(result))
-    if files or touched:
-        files = _files(files, sandbox, problems)
+    if files:
+        with sandbox.observer.paused():
+            files = _files(files, steps, problems)
     return Outcome(
         seed,
         status,
@@ -98,7 +102,7 @@ def outcome_of(
         metrics,
         tables,
         files,
-        printed and sandbox.mask(printed),
+        "",
         0 if shard_of else position.step,
         status == "stopped" and position.saved_step == position.step,
         steps.suggested,
@@ -112,7 +116,7 @@ def describe(error: BaseException) -> str:
     frames, ours = error.__traceback__, str(Path(__file__).parent)
     while frames and frames.tb_frame.f_code.co_filename.startswith(ours):
         frames = frames.tb_next
-    return "".join(traceback.format_exception(type(error), error, frames))
+    return in_users_terms("".join(traceback.format_exception(type(error), error, frames)))
 
 
 def _is_clean_exit(error: BaseException) -> bool:
@@ -121,7 +125,7 @@ def _is_clean_exit(error: BaseException) -> bool:
 
 
 def _metrics(
-    given: Mapping[str, Any], sandbox: Sandbox, problems: list[str]
+    given: Mapping[str, Any], problems: list[str]
 ) -> tuple[dict[str, Any], bool, dict[str, Any]]:
     """The cells, whether they are finite, and as files any weights that were among them."""
     cells, all_finite, weights = {}, True, {}
@@ -130,7 +134,7 @@ def _metrics(
             weights[f"{name}.pt"] = value
             continue
         try:
-            cell, finite = outputs.metric_cells({name: value}, sandbox.mask)
+            cell, finite = outputs.metric_cells({name: value})
         except (TypeError, RecursionError) as error:
             problems.append(f"{error}, so it was not kept")
         else:
@@ -139,11 +143,35 @@ def _metrics(
     return cells, all_finite, weights
 
 
+class Unfinished(NamedTuple):
+    """A table as the trial gave it."""
+
+    content: Any
+    shard_of: str | None
+
+    def pickled(self) -> "Unfinished":
+        return self._replace(content=Pickled(pickle.dumps(self.content)))
+
+
+def finished_tables(tables: Mapping[str, Any], problems: list[str]) -> dict[str, Any]:
+    """As Arrow tables, or a shard's as Parquet."""
+    finished = {}
+    for name, table in tables.items():
+        with _costing_only_itself(name, problems):
+            if type(table) is Unfinished:
+                content, shard_of = table
+                content = pickle.loads(content.content) if type(content) is Pickled else content
+                table = outputs.arrow_table(name, content)
+                table = outputs.parquet_bytes(table, shard_of) if shard_of else table
+            finished[name] = table
+    return finished
+
+
 def _tables(
     given: Mapping[str, Any],
-    sandbox: Sandbox,
     taken: Mapping[str, Any],
     shard_of: str | None,
+    later: bool,
     problems: list[str],
 ) -> dict[str, Any]:
     tables = {}
@@ -151,19 +179,23 @@ def _tables(
         if taken.get(name):
             problems.append(f"the sweep needs the name {name!r}, so that table is 'own_{name}'")
             name = f"own_{name}"
-        try:
-            table = outputs.arrow_table(name, content, sandbox.mask)
-            tables[name] = outputs.parquet_bytes(table, shard_of) if shard_of else table
-        except Exception as error:  # Arrow raises all sorts
-            problems.append(f"the table {str(name)[:80]!r} was not kept: {error}")
-    return tables
+        with _costing_only_itself(name, problems):
+            table = Unfinished(outputs.without_tensors(content), shard_of)
+            tables[name] = table.pickled() if later else table
+    return tables if later else finished_tables(tables, problems)
 
 
-def _files(returned: Mapping[str, Any], sandbox: Sandbox, problems: list[str]) -> dict[str, Any]:
-    files = Files(sandbox.scratch, sandbox.mask)
+@contextmanager
+def _costing_only_itself(table: str, problems: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Arrow raises all sorts
+        problems.append(f"the table {str(table)[:80]!r} was not kept: {error}")
+
+
+def _files(returned: Mapping[str, Any], steps: Steps, problems: list[str]) -> dict[str, Any]:
+    files = Files(steps.scratch)
     for name, content in returned.items():
         files.add(name, content)
-    written = files.add_written(sandbox.workspace)
-    sandbox.observer.wrote([sandbox.driver_path(path) for path in written])
     problems += files.problems
     return files.blobs

@@ -10,6 +10,8 @@ import time
 from pathlib import Path
 from typing import Any
 
+EXIT_SECONDS = 2.0  # the least that a trial gets for that, however close to its limit it ended
+
 
 class Clock:
     """Times one trial at a time, and stands still while Numba compiles or loads its cache."""
@@ -20,10 +22,15 @@ class Clock:
         self.since: float | None = None
         self.compiling = 0
         self.interrupted = False
-        self.compilations = 0
+        self.compiling_seconds = 0.0  # in the present trial
 
     def start(self) -> None:
-        self.spent = 0.0
+        self.spent = self.compiling_seconds = 0.0
+        self._resume()
+
+    def go_on(self) -> None:
+        """After the function has returned, for the process to exit."""
+        self.spent = min(self.spent, (self.limit or 0) - EXIT_SECONDS)
         self._resume()
 
     def read(self) -> float:
@@ -51,14 +58,15 @@ class Clock:
         class Listener(event.Listener):
             def on_start(self, _: Any) -> None:
                 clock.compiling += 1
-                clock.compilations += 1
                 if clock.compiling == 1:
                     clock.interrupted = clock.since is not None
                     clock.stop()
+                    self.began = time.perf_counter()
 
             def on_end(self, _: Any) -> None:
                 clock.compiling -= 1
                 if clock.compiling == 0 and clock.interrupted:
+                    clock.compiling_seconds += time.perf_counter() - self.began
                     clock._resume()
 
         event.register("numba:compiler_lock", Listener())
@@ -76,7 +84,8 @@ def recorded_stack(path: Path) -> str:
     """The user's frames, innermost last, as in a traceback."""
     dump = path.read_text(errors="replace") if path.exists() else ""
     crash = dump.partition("\n")[0] if dump.startswith("Fatal") else ""
-    ours = f'  File "{Path(__file__).parent}'
-    thread = next((block for block in dump.split("\n\n") if ours in block), "")
-    frames = [line for line in thread.splitlines()[1:] if not line.startswith(ours)][:-1]
+    ours = f'  File "{Path(__file__).parents[1]}/'
+    worker = tuple(f"{ours}{part}/" for part in ("worker", "code"))
+    thread = next((block for block in dump.split("\n\n") if worker[0] in block), "")
+    frames = [line for line in thread.splitlines()[1:] if not line.startswith(worker)][:-1]
     return "\n".join(filter(None, [*reversed(frames), crash]))

@@ -14,6 +14,7 @@ from typing import Any
 import psutil
 
 from sweeps.code.command import Command
+from sweeps.code.syntax import is_code
 from sweeps.protocol import TRIAL_VARIABLE
 from sweeps.worker.scratch import RELAYING, SCRIPT_LOGS, Scratch
 from sweeps.worker.scripts import SEED_VARIABLE
@@ -30,12 +31,12 @@ class CommandFailed(Exception):
 def run(command: Command, values: Mapping[str, Any], seed: int, steps: Steps) -> dict[str, Any]:
     """Returns the last value of each metric."""
     scratch, words = steps.scratch, command.argv({**values, "seed": seed})
+    words = [steps.sandbox.in_copy(word) if is_code(word) else word for word in words]
     scratch.flags[SCRIPT_LOGS] = False
     scratch.position.unlink(missing_ok=True)
     variables = {
         TRIAL_VARIABLE: json.dumps([steps.trial, steps.pause_at, steps.end_at]),
         SEED_VARIABLE: str(seed),
-        "PWD": os.getcwd(),  # noqa: PTH109
     }
     try:
         process = subprocess.Popen(

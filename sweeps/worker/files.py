@@ -1,56 +1,59 @@
 """Gathers the files that a trial returned or wrote, under names that can be stored."""
 
+import os
 import shutil
 import sys
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, Literal
 
 from sweeps.values import digest
-from sweeps.worker.outputs import Mask, storable
+from sweeps.worker.addresses import original_of
+from sweeps.worker.outputs import storable
 from sweeps.worker.scratch import Blob, Scratch, blob
-from sweeps.worker.workspace import Workspace
 
 MAX_NAME = 200  # bytes between slashes; a longer name is shortened
 MAX_PATH = 800
-MAX_MASKED = 2**28  # bytes of a text file that is searched for secrets
 
 
 class Files:
     """A file that is at fault costs only itself, and leaves a line in `problems`."""
 
-    def __init__(self, scratch: Scratch, mask: Mask) -> None:
-        self.scratch, self.mask = scratch, mask
-        self.blobs: dict[str, Blob] = {}
-        self.folders: set[PurePosixPath] = set()
+    def __init__(self, scratch: Scratch, returned: Mapping[str, Blob] = {}) -> None:
+        self.scratch = scratch
+        self.blobs: dict[str, Blob] = dict(returned)
+        self.folders = {folder for name in returned for folder in PurePosixPath(name).parents}
         self.problems: list[str] = []
 
     def add(self, name: str, content: Any) -> None:
+        """What a trial has returned: bytes, text, weights, or the `Path` of a file or folder."""
         if isinstance(content, Path) and content.is_dir():
             for path in sorted(filter(Path.is_file, content.rglob("*"))):
                 self.add(f"{name}/{path.relative_to(content)}", path)
-            return
+        elif isinstance(content, Path):
+            real = content.resolve()
+            self.take(name, real, "link" if original_of(str(real)) else "copy")
+        else:
+            self._store(name, lambda target: _write(content, target))
+
+    def take(self, name: str, path: Path, how: Literal["move", "link", "copy"]) -> None:
+        """A file on disk. Moving it or giving it a second name needs no further room."""
+        ways = {"move": os.rename, "link": os.link, "copy": shutil.copyfile}
+        self._store(name, lambda target: ways[how](path, target))  # type: ignore[operator]
+
+    def _store(self, name: str, write: Any) -> None:
         try:
             if (stored := self._stored_name(name)) in self.blobs:
                 return  # both returned and written
-            _write(content, target := self.scratch.outgoing())
+            write(target := self.scratch.outgoing())
+            self.blobs[stored] = blob(target)
         except Exception as error:  # whatever the user's object raises
             self.problems.append(f"the file {str(name)[:80]!r} was not kept: {error}")
-            return
-        self._mask_text(target)
-        self.blobs[stored] = blob(target)
-        self.folders.update(PurePosixPath(stored).parents)
-
-    def add_written(self, workspace: Workspace) -> list[str]:
-        """Returns the paths that they stand for."""
-        written = workspace.written()
-        for path in written:
-            self.add(workspace.name(path), Path(workspace.tree + path))
-        return written
+        else:
+            self.folders.update(PurePosixPath(stored).parents)
 
     def _stored_name(self, name: str) -> str:
-        given = PurePosixPath(self.mask(storable(str(name))))
+        given = PurePosixPath(storable(str(name)))
         if given.is_absolute() or ".." in given.parts or not given.name:
             raise ValueError("its name must be a relative path without '..'")
         path = PurePosixPath(*map(_short, given.parts))
@@ -59,18 +62,6 @@ class Files:
         if path in self.folders or any(str(folder) in self.blobs for folder in path.parents):
             raise ValueError("a file and a folder would have the same name")
         return str(path)
-
-    def _mask_text(self, path: Path) -> None:
-        if path.stat().st_size <= MAX_MASKED:
-            with (
-                suppress(UnicodeDecodeError),
-                path.open("r+", encoding="utf-8", newline="") as file,
-            ):
-                text = file.read(2**16) + file.read()  # a binary file fails on the first piece
-                if (masked := self.mask(text)) != text:
-                    file.seek(0)
-                    file.write(masked)
-                    file.truncate()
 
 
 def _short(name: str) -> str:
@@ -81,9 +72,7 @@ def _short(name: str) -> str:
 
 
 def _write(content: Any, target: Path) -> None:
-    if isinstance(content, Path):
-        shutil.copyfile(content, target)
-    elif isinstance(content, str):
+    if isinstance(content, str):
         target.write_bytes(storable(content).encode())
     elif "torch" in sys.modules and (isinstance(content, Mapping) or hasattr(content, "detach")):
         with target.open("wb") as file:

@@ -1,25 +1,17 @@
 """The global random generators of Python and, once imported, of NumPy, Numba and PyTorch."""
 
-import _random
-import ctypes
 import random
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
 LIBRARIES = ("numpy.random", "numba", "torch")
 
-# The memory of Python's generator, to see at a glance whether it has been used.
-_PYTHONS = (ctypes.c_char * (_random.Random.__basicsize__ - object.__basicsize__)).from_address(
-    id(random.random.__self__) + object.__basicsize__  # type: ignore[attr-defined]
-)
-_seeded = [-1, b""]  # the last seed, and that memory just after it
-
 
 def seed(value: int) -> None:
-    if _seeded != [value, _PYTHONS.raw]:  # seeding is a fifth of a trivial trial's cost
-        random.seed(value)
-        _seeded[:] = value, _PYTHONS.raw
+    random.seed(value)
     for name in LIBRARIES:
         if name in sys.modules:
             seed_library(name, value)
@@ -61,6 +53,16 @@ def set_state(states: dict[str, Any]) -> None:
         torch.set_rng_state(torch.ByteTensor(states["torch"]))
         if "cuda" in states:
             torch.cuda.set_rng_state_all([torch.ByteTensor(each) for each in states["cuda"]])
+
+
+@contextmanager
+def undisturbed() -> Iterator[None]:
+    """Draws within the block do not change what follows it."""
+    before = state()
+    try:
+        yield
+    finally:
+        set_state(before)
 
 
 def _numba() -> Any:

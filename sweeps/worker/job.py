@@ -3,22 +3,34 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from sweeps.code.snapshot import Snapshot
+
 if TYPE_CHECKING:
     from sweeps.code.program import Program
 
-# The trial, its arguments, phase, repeat, shard, number of shards, pause_at and end_at.
-Order = tuple[str, dict[str, Any], str, int, int, int, int | None, int | None]
+
+class Order(NamedTuple):
+    """One task, as a worker gets it. It travels as a plain tuple, which pickles faster."""
+
+    trial: str
+    arguments: dict[str, Any]
+    seed: int
+    shard: int = 0
+    shards: int = 1
+    pause_at: int | None = None
+    end_at: int | None = None
 
 
 class Job(NamedTuple):
     """What all of a run's trials share."""
 
     program: "Program"
-    workdir: str
+    snapshot: Snapshot
     seed: int
     timeout: float | None
     keep: frozenset[str]
     supplied: tuple[str, ...]  # which of seed, keep and shard the function takes
+    reuse: bool = False  # whether one process may run many trials
     preload: tuple[str, ...] = ()
     own_modules: tuple[str, ...] = ()  # a built-in's, which may stay imported between sweeps
     attachments: Mapping[str, Any] = {}  # by digest; see `attachments`
@@ -27,7 +39,7 @@ class Job(NamedTuple):
     threads: int = 1
     gpus: float = 0
     build: str | None = None  # on a cluster, the driver's
-    shipped_from: str | None = None  # the driver's folder, of which a worker starts in a copy
+    replaying: bool = False  # then trials keep the caller's terminal, and store no steps
 
 
 class Death(NamedTuple):
@@ -36,6 +48,8 @@ class Death(NamedTuple):
     cause: Literal["timeout", "crash", "signal", "memory", "node"]
     detail: str = ""
     stack: str = ""
+    printed: str = ""
+    files: Mapping[str, Any] = {}  # that it had written before its timeout or crash
 
 
 class Report(NamedTuple):
@@ -45,6 +59,5 @@ class Report(NamedTuple):
     unread: bool  # whether more events are waiting
     done: bool
     seconds: float  # since the pack began
-    printed: str = ""  # the running trial's last lines, or all that one printed before its death
+    printed: str = ""  # the running trial's last lines
     death: Death | None = None
-    files: Mapping[str, Any] = {}  # that a trial had written before its timeout or crash

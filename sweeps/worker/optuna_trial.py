@@ -65,7 +65,7 @@ def run(objective: Callable[..., Any], arguments: dict[str, Any], steps: Steps) 
         attributes = {name: _storable(value) for name, value in trial.user_attrs.items()}
         steps.position.metrics = attributes | steps.position.metrics
         steps.suggested = {**trial.suggested(), "pruned": pruned}
-        steps.suggested["attributes"] = json.loads(steps.mask(json.dumps(attributes)))
+        steps.suggested["attributes"] = attributes
     if isinstance(returned, Mapping):
         return attributes | dict(returned)
     values = list(returned) if isinstance(returned, list | tuple) else [returned]

@@ -5,7 +5,7 @@ import json
 import math
 import numbers
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -13,8 +13,6 @@ from sweeps.protocol import Options, Result
 from sweeps.values import JsonText, cell, pivot, plain
 
 ROW_GROUP = 2**18
-
-Mask = Callable[[str], str]
 
 
 def as_result(returned: Any) -> Result:
@@ -41,7 +39,7 @@ def is_state_dict(value: Any) -> bool:
     return isinstance(value, dict) and hasattr(value, "_metadata")
 
 
-def metric_cells(metrics: Mapping[str, Any], mask: Mask = str) -> tuple[dict[str, Any], bool]:
+def metric_cells(metrics: Mapping[str, Any]) -> tuple[dict[str, Any], bool]:
     """The cells, and whether all numbers are finite."""
     cells, finite = {}, True
     for name, value in metrics.items():
@@ -55,7 +53,7 @@ def metric_cells(metrics: Mapping[str, Any], mask: Mask = str) -> tuple[dict[str
             cells[name] = cell(value)
             continue
         try:
-            value = _masked(plain(_unwrapped(value)), mask)
+            value = _encodable(plain(_unwrapped(value)))
         except TypeError as error:
             raise TypeError(f"metric {name!r}: {error}") from None
         cells[name] = cell(value)
@@ -80,7 +78,14 @@ def storable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def arrow_table(name: str, given: Any, mask: Mask = str) -> Any:
+def without_tensors(table: Any) -> Any:
+    """PyTorch's, as the columns of a dict."""
+    if not isinstance(table, Mapping):
+        return table
+    return {name: v.tolist() if hasattr(v, "detach") else v for name, v in table.items()}
+
+
+def arrow_table(name: str, given: Any) -> Any:
     import pyarrow as pa
 
     if not re.fullmatch(r"[A-Za-z][\w-]{0,99}", name, re.ASCII):
@@ -92,8 +97,6 @@ def arrow_table(name: str, given: Any, mask: Mask = str) -> Any:
     elif hasattr(given, "reset_index"):  # an index counts only if it has a name
         given = given.to_frame(given.name or "value") if given.ndim == 1 else given
         given = given.reset_index(drop=not any(given.index.names))
-    elif isinstance(given, Mapping):
-        given = {k: v.tolist() if hasattr(v, "detach") else v for k, v in given.items()}
     table = pa.table(given)
     if "trial" in table.column_names or len(set(table.column_names)) < table.num_columns:
         raise ValueError("columns need distinct names, and 'trial' is added for you")
@@ -105,13 +108,6 @@ def arrow_table(name: str, given: Any, mask: Mask = str) -> Any:
     table = table.replace_schema_metadata().cast(pa.schema(fields))
     if any(pa.types.is_nested(field.type) or pa.types.is_interval(field.type) for field in fields):
         parquet_bytes(table.slice(0, 0), "")  # not every such type can be written
-    for at, field in enumerate(fields):
-        if "string" in str(field.type):
-            column = table.column(at)
-            values = (column.unique() if field.type == pa.string() else column).to_pylist()
-            if _masked(values, mask) != values:
-                masked = pa.array(_masked(column.to_pylist(), mask), field.type)
-                table = table.set_column(at, field, masked)
     return table
 
 
@@ -146,13 +142,13 @@ def _unwrapped(value: Any) -> Any:
     return float(value) if exotic else value
 
 
-def _masked(value: Any, mask: Mask) -> Any:
+def _encodable(value: Any) -> Any:
     if isinstance(value, str):
-        return storable(mask(value))
+        return storable(value)
     if isinstance(value, list):
-        return [_masked(item, mask) for item in value]
+        return list(map(_encodable, value))
     if isinstance(value, dict):
-        return {_masked(key, mask): _masked(item, mask) for key, item in value.items()}
+        return {storable(key): _encodable(item) for key, item in value.items()}
     return value
 
 

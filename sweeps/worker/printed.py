@@ -1,45 +1,41 @@
 """What a trial prints. Descriptors 1 and 2 both append to one file."""
 
-import ctypes
 import fcntl
-import gc
-import io
 import os
 import sys
 import termios
 import time
-from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
+from sweeps.worker import descriptors
 from sweeps.worker.scratch import RELAYING, Scratch
 
 KEPT_BYTES = 2**23  # of more than this, the start and the end are kept
 GAP = "[... left out ...]\n"
-WRITERS = frozenset({io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom})
 RELAY_SECONDS = 2.0  # the script's pipe may be another, which nobody reads
 
-_flush_c_streams = ctypes.PyDLL(None).fflush
+
+def capture(path: Path) -> None:
+    """Send all that this process and its children print to that file."""
+    output = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    os.close(output)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
 
 
-def flush(files: Iterable[Any] = ()) -> None:
-    """Python's and C's standard streams, and these."""
-    for file in (sys.__stdout__, sys.__stderr__, *files):
-        try:  # noqa: SIM105 (`suppress` costs a microsecond)
-            file.flush()  # type: ignore[union-attr]
-        except (OSError, ValueError):  # closed
-            pass
-    _flush_c_streams(None)
-
-
-def open_files() -> list[Any]:
-    """Those that may hold unwritten text, but for any that `gc.freeze` has set aside."""
-    return [thing for thing in gc.get_objects() if type(thing) in WRITERS]
+def take(descriptor: int, path: Path) -> str:
+    """Empty the file, which is open as `descriptor`, and return what it held."""
+    if not os.lseek(descriptor, 0, os.SEEK_END):
+        return ""
+    text = excerpt(path)
+    os.ftruncate(descriptor, 0)
+    return text
 
 
 def wait_until_written(scratch: Scratch) -> None:
     """A command's script prints into a pipe, from which the worker writes the file."""
-    flush()
+    descriptors.flush([sys.stdout, sys.stderr])
     deadline = time.monotonic() + RELAY_SECONDS
     while (_is_in_pipe() or scratch.flags[RELAYING]) and time.monotonic() < deadline:
         time.sleep(0.001)

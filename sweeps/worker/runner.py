@@ -1,177 +1,285 @@
-"""Loads the user's code in a sandbox, and runs packs of trials there, each as if it were alone."""
+"""Has a job's trials run one after another, each in a clean copy and a new process.
 
-import gc
+This is the supervisor's side: it starts templates, prepares the copy, and collects what a trial
+has left once its process has gone. `template` and `serving` are the other side.
+"""
+
 import os
 import pickle
+import re
 import signal
-import subprocess
-import sys
 import time
-from contextlib import AbstractContextManager
-from importlib import import_module
-from importlib.machinery import ModuleSpec
+from collections.abc import Collection
+from itertools import takewhile
+from multiprocessing.reduction import send_handle
 from pathlib import Path
 from typing import Any
 
-from sweeps import protocol, trial
-from sweeps.code.sources import is_local
-from sweeps.protocol import Result
-from sweeps.trial import Attached, Pickled
-from sweeps.worker import calling, generators, printed, settings
-from sweeps.worker.alarms import FROM_OUTSIDE, Alarms
-from sweeps.worker.attachments import Attachment
-from sweeps.worker.clock import Clock
-from sweeps.worker.imports import ImportHook
-from sweeps.worker.isolation import Isolation
-from sweeps.worker.job import Job, Order
-from sweeps.worker.sandbox import Sandbox
-from sweeps.worker.scratch import ENDED, RESUMABLE, STOP
-from sweeps.worker.steps import Halt, Steps
+from sweeps.code.observing import NEW_INTERPRETER, SCANNED, SPENT, Observation
+from sweeps.code.project import explain_absence
+from sweeps.code.snapshot import FOLDER, Snapshot
+from sweeps.errors import SweepError, masker
+from sweeps.trial import Outcome
+from sweeps.worker import calling, checkpoints, clock, printed
+from sweeps.worker.addresses import in_users_terms
+from sweeps.worker.files import Files
+from sweeps.worker.job import Death, Job, Order
+from sweeps.worker.outputs import storable
+from sweeps.worker.process import Processes, Template
+from sweeps.worker.sandbox import Description
+from sweeps.worker.scratch import (
+    ENDED,
+    FLAGS,
+    HAS_CHILDREN,
+    NAMES_ALIAS,
+    OBSERVED,
+    RESUMABLE,
+    STOP,
+    TOUCHED,
+    Scratch,
+)
+from sweeps.worker.serving import FROM_OUTSIDE
+from sweeps.worker.workspace import Workspace
+
+START_TRIES = 5
+LISTEN_SECONDS = 0.05  # between looks at what a running trial does with its files
+MOVED = (
+    "it could not go on at the path where it had paused, {}, which its checkpoint holds. A library "
+    "that compares paths may have forgotten something, as Lightning does its best score"
+)
 
 
 class Runner:
-    """Runs one job's trials in this process."""
+    """One job's. Only `check` and `signal` may be called while `run` is at work."""
 
-    def __init__(self, job: Job, sandbox: Sandbox) -> None:
-        """Whatever the user's code raises on import passes."""
-        self.job, self.sandbox, self.scratch = job, sandbox, sandbox.scratch
-        self.clock = Clock(job.timeout)
-        self.isolation: Isolation | None = None
-        self.attachments = {mark: Attachment(placed) for mark, placed in job.attachments.items()}
-        self.output = os.open(self.scratch.printed, os.O_WRONLY | os.O_APPEND)
-        self.spent = False  # whether this process must be replaced
+    def __init__(self, job: Job, processes: Processes, scratch: Scratch) -> None:
+        self.job, self.processes, self.scratch = job, processes, scratch
+        variables = processes.prepare_for(job)
+        self.mask = masker({name: variables[name] for name in job.variables})
+        self.workspace = Workspace(job.snapshot, processes.home)
+        self.output = os.open(scratch.printed, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+        self.began = time.time_ns()
+        self.template: Template | None = None
+        self.forks = False
+        self.imported_at = ""  # the copy's address when the template imported from it
+        self.held: Collection[str] = ()  # the files that the template has open
+        self.reported: set[str] = set()  # the files that the driver knows to have been read
+        self.raised: bytes | None = None  # in a replay: the last trial's exception, pickled
 
-        sandbox.enter()
-        sys.argv[:] = [job.program.name]
-
-        sandbox.seed, sandbox.on_library = job.seed % 2**32, self._library_imported
-        sandbox.install(settings.LIBRARIES)
-        if "numba" in sys.modules:  # from the launcher
-            self.clock.listen_to_numba()
-        sandbox.observer.install(sandbox.workspace.folders())
-        generators.seed(sandbox.seed)  # for draws on import
-        self.function: Any = None if job.program.command else job.program.load()
-        for module in job.preload:
-            import_module(module)
-        sandbox.report()
-        sandbox.observing = False
-        sandbox.open_files = printed.open_files()
-        printed.flush(sandbox.open_files)
-        sandbox.workspace.settle()
-        sandbox.observing = True
-        self.isolation = Isolation(self.function, lambda: self.clock.compilations)
-        ImportHook(self._around_import).install()
-        self.folder = Path.cwd()
-        gc.freeze()  # so that looking through a trial's objects is quick
-
-    def begin(self, forked: bool) -> None:
-        """In the process that is to run the trials."""
-        assert self.isolation
-        for number in FROM_OUTSIDE - {signal.SIGKILL}:
-            signal.signal(number, self._signalled)
-        os.chdir(self.folder)  # which an earlier fork may have removed and made anew
-        self.alarms = Alarms()
-        self.alarms.watch(self.sandbox.workspace.folders())
-        self.isolation.begin(forked)
-        self._take_printed()
-
-    def run(self, orders: list[Order], deadline: float) -> int | None:
-        """Run trials until the deadline. Returns the signal that interrupted one, if any did."""
-        self.alarms.take()  # a signal between trials harms none
-        for order in orders:
-            if number := self._attempt(*order):
-                self.spent = True
-                return number
-            if self.spent or self.scratch.flags[STOP] or time.monotonic() > deadline:
-                break
-        return None
-
-    def _attempt(
-        self,
-        id_: str,
-        sent: dict[str, Any],
-        phase: str,
-        repeat: int,
-        shard: int,
-        shards: int,
-        pause_at: int | None,
-        end_at: int | None,
-    ) -> int | None:
-        assert self.isolation
-        job, sandbox, clock = self.job, self.sandbox, self.clock
-        seed = trial.seed(job.seed, phase, repeat)
-        steps = Steps(sandbox, id_ if shards == 1 else None, pause_at, end_at, clock.read)
-        self.scratch.flags[RESUMABLE] = False
-        result: Result | BaseException
+    def start(self) -> None:
+        """Raises SweepError if the user's code cannot be imported."""
         try:
-            arguments = {name: self._argument(value) for name, value in sent.items()}
-            result = calling.call(job, self.function, arguments, seed, shard, steps, clock)
-        except BaseException as error:
-            result = error
-        seconds = clock.stop()
-        text = self._take_printed()
-        number, touched = self.alarms.take()
-        number = number or _signal_behind(result)
-        if steps.position.halted == "interrupted":
-            number = number or signal.SIGTERM
+            self.workspace.build()
+            self.scratch.entries.write_bytes(pickle.dumps(self.job.snapshot.entries))
+        except OSError as error:
+            raise SweepError(f"cannot copy the project to {self.processes.home}: {error}") from None
+        self._start_template()
 
-        sandbox.observing = False
-        if touched:
-            printed.flush(printed.open_files())  # as the end of a process would
-        if not number:
-            shard_of = id_ if shards > 1 else None
-            outcome = calling.outcome_of(result, seed, steps, seconds, text, touched, shard_of)
-            sandbox.report()
-            self.scratch.send(ENDED, *outcome)
-        if touched:
-            sandbox.workspace.reset()
-            self.alarms.watch(sandbox.workspace.folders())
-        result = arguments = None  # type: ignore[assignment]  # they may be large
-        self.spent = not self.isolation.restore(seconds)
-        sandbox.observing = True
-        return number
+    def run(self, orders: list[tuple[Any, ...]], deadline: float) -> Death | None:
+        """Run trials until the deadline, or until one dies. Each outcome becomes an event."""
+        resumed = set(os.listdir(self.scratch.inbox))  # noqa: PTH208
 
-    def _argument(self, value: Any) -> Any:
-        if type(value) is Attached:
-            value = self.attachments[value.digest].load()
-        return pickle.loads(value.content) if type(value) is Pickled else value
+        def needs_us(order: tuple[Any, ...]) -> bool:
+            return order[0] in resumed or bool(order[5] and self.job.snapshot.entries)
 
-    def _take_printed(self) -> str:
-        printed.flush(self.sandbox.open_files)
-        os.dup2(self.output, 1)  # which the trial may have closed, or led elsewhere
-        os.dup2(self.output, 2)
-        if not os.lseek(self.output, 0, os.SEEK_END):
-            return ""
-        text = printed.excerpt(self.scratch.printed)
-        os.ftruncate(self.output, 0)
-        return text
+        at, size = 0, len(orders)
+        while True:
+            began, batch = time.perf_counter(), orders[at : at + 1]
+            if self.job.reuse and not needs_us(batch[0]):
+                batch = list(takewhile(lambda order: not needs_us(order), orders[at : at + size]))
+            ended = self._run_batch(batch, deadline, needs_us(batch[0]), began)
+            if isinstance(ended, Death):
+                return ended
+            at, size = at + ended, 2 * ended  # few, where each trial comes back to us
+            if at == len(orders) or self.scratch.flags[STOP] or time.monotonic() > deadline:
+                return None
 
-    def _signalled(self, number: int, _: Any) -> None:
-        """The trial will be run again. One that can resume first goes on to its next step."""
-        if number != signal.SIGINT and self.scratch.flags[RESUMABLE]:
-            self.scratch.flags[STOP] = True
-        elif isinstance(steps := protocol.running, Steps):
-            steps.position.halted = "interrupted"
-            raise Halt
+    def check(self) -> None:
+        """Raises SweepError if a trial has tried to leave its copy."""
+        if path := self.workspace.followed_guard():
+            snapshot = self.job.snapshot
+            raise SweepError(explain_absence(path, snapshot.withheld[path], snapshot.layout.home))
 
-    def _library_imported(self, name: str) -> None:
-        if name == "numba":
-            self.clock.listen_to_numba()
-        if self.isolation and name in settings.LIBRARIES:
-            self.isolation.track_library(name)
+    def signal(self, number: int) -> None:
+        if template := self.template:
+            template.signal(number)
 
-    def _around_import(self, spec: ModuleSpec) -> AbstractContextManager[None] | None:
-        if self.isolation and protocol.running and is_local(spec.name, spec.origin):
-            return self.isolation.importing(spec.name)
-        return None
+    def close(self) -> None:
+        self._end_template()
+        self.workspace.close()
+        os.close(self.output)
+
+    def _run_batch(
+        self, batch: list[tuple[Any, ...]], deadline: float, collect: bool, began: float
+    ) -> int | Death:
+        """Returns how many have ended."""
+        if not (self.template and self.template.is_idle()):
+            self._start_template()
+        assert self.template
+        self.scratch.flags[TOUCHED:] = bytes(FLAGS - TOUCHED)
+        resumed, problems = self._prepare_copy(Order(*batch[0])) if collect else (False, [])
+        self.template.send_bytes(pickle.dumps((batch, deadline, collect)))
+        kind, *answer = self._receive()
+        if kind == "ended":
+            return answer[0]
+        if kind == "interrupted":
+            self._wait_for_exit()
+            return self._died(-answer[0])
+        if kind != "returned":
+            return self._died(answer[0] if kind == "died" else 0)
+
+        count, fields, goes_on, held, self.raised = answer
+        outcome = Outcome(*fields)
+        if not goes_on and (code := self._wait_for_exit()):
+            if self._cause(code).cause != "crash":
+                return self._died(code)
+            problems.append(f"as it exited, {self._cause(code).detail}")
+        files = Files(self.scratch, outcome.files)
+        text = self._clear_up(files, outcome.status, resumed, goes_on, held)
+        outcome = outcome._replace(tables=calling.finished_tables(outcome.tables, problems))
+        if problems := [*filter(None, [outcome.error]), *problems, *files.problems]:
+            outcome = outcome._replace(error=storable(self.mask("\n".join(problems))))
+        if not self.job.reuse:
+            self._observe(Observation(SPENT, "trial", time.perf_counter() - began))
+        self.scratch.send(ENDED, *outcome._replace(files=files.blobs, printed=text))
+        return count + 1
+
+    def _prepare_copy(self, order: Order) -> tuple[bool, list[str]]:
+        """Move it to the trial's address, with its files. Returns whether it resumes, and notes."""
+        addresses, source = self.workspace.addresses, self.scratch.inbox / order.trial
+        if not (left := checkpoints.folder_of(source)):
+            if addresses.real == self.imported_at:  # which the trial would keep if it paused
+                addresses.move(aliases=[self.imported_at])
+            return False, []
+        if not self.job.snapshot.entries:
+            return True, []
+        found = addresses.move(left.address, [self.imported_at, *left.named])
+        checkpoints.put_back(source, addresses.real, self.job.snapshot.layout)
+        return True, [] if found or left.address not in left.named else [MOVED.format(left.address)]
+
+    def _receive(self) -> tuple[Any, ...]:
+        assert self.template
+        activity = self.workspace.activity
+        while (message := self.template.receive(LISTEN_SECONDS if activity else None)) is None:
+            if activity and activity.has_news():
+                self.scratch.flags[TOUCHED] = True  # since a reused process will now miss that
+                activity.listen()
+        if message[0] == "died" and self.scratch.exit_code.exists():  # the fork, not the template
+            return "died", int(self.scratch.exit_code.read_text() or -signal.SIGKILL)
+        return message
+
+    def _wait_for_exit(self) -> int:
+        message = self._receive()
+        if message[0] == "exited":
+            return 0
+        self._end_template()
+        return message[1]
+
+    def _clear_up(
+        self,
+        files: Files | None,
+        status: str | None,
+        resumed: bool = False,
+        goes_on: bool = False,
+        held: Collection[str] = (),
+    ) -> str:
+        """After a trial, collect its files and leave nothing of it. Returns what it printed."""
+        flags, workspace, addresses = self.scratch.flags, self.workspace, self.workspace.addresses
+        if self.template and flags[HAS_CHILDREN] and not goes_on:
+            self.processes.end_strays(self.template)
+        keeps_address = flags[RESUMABLE] and status not in ("ok", "diverged")
+        keeps_address = keeps_address and bool(self.job.snapshot.entries)
+        if keeps_address and (flags[NAMES_ALIAS] or addresses.real == self.imported_at):
+            self._end_template()
+        used = workspace.collect(files, held if self.template else ())
+        if not goes_on and not used.changed.isdisjoint(self.held):
+            self._end_template()
+        if keeps_address or (resumed and self.job.snapshot.entries):
+            addresses.move(aliases=[self.imported_at] if self.template else [])
+        self._report_reads(used.read)
+        return self.mask(printed.take(self.output, self.scratch.printed))
+
+    def _died(self, code: int) -> Death:
+        death = self._cause(code)
+        self._end_template()
+        files = Files(self.scratch) if death.cause in ("timeout", "crash") else None
+        text = self._clear_up(files, None, resumed=True)
+        return death._replace(printed=text, files=files.blobs if files else {})
+
+    def _cause(self, code: int) -> Death:
+        stack = self.mask(in_users_terms(clock.recorded_stack(self.scratch.stacks)))
+        if code == -signal.SIGALRM and self.job.timeout:
+            return Death("timeout", f"still running after {self.job.timeout:g} s", stack)
+        if code == -signal.SIGKILL and _memory_kills() > self.memory_kills:
+            return Death("memory", "the system killed it for want of memory")
+        if -code in FROM_OUTSIDE:
+            return Death("signal", f"it was ended by {signal.Signals(-code).name}")
+        how = f"crashed ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
+        return Death("crash", f"its process {how}", stack)
+
+    def _start_template(self) -> None:
+        job, workspace = self.job, self.workspace
+        for _ in range(START_TRIES):
+            self._end_template()
+            workspace.addresses.drop_aliases()
+            workspace.keep_nothing()
+            self._report_reads(workspace.collect(None).read)
+            self.scratch.exit_code.unlink(missing_ok=True)
+            self.memory_kills, self.imported_at = _memory_kills(), workspace.addresses.real
+            self.template = self.processes.start_template()
+            layout, scratch = job.snapshot.layout, str(self.scratch.path)
+            description = Description(
+                scratch, self.imported_at, layout, [*job.variables], self.began
+            )
+            self.template.send((job._replace(snapshot=Snapshot(layout)), description))
+            kind, *answer = self._receive()
+            if kind == "ready":
+                self._settle(*answer)
+                return
+            self.check()
+            if kind == "refused":
+                break
+        self._end_template()
+        raise SweepError(answer[0] if kind == "refused" else self._cause(answer[0]).detail)
+
+    def _settle(self, obstacle: str | None, held: Collection[str]) -> None:
+        """Decide whether the template forks, now that it has imported the user's module."""
+        assert self.template
+        job, workspace = self.job, self.workspace
+        made = workspace.differences()
+        written = [path for path, entry in made.found.items() if entry.kind != FOLDER]
+        if changed := [*written, *made.missing]:
+            obstacle = f"importing changes {os.path.relpath(changed[0], job.snapshot.layout.home)}"
+        self.forks, self.held = not (obstacle or job.reuse or job.replaying), held
+        if self.forks or job.reuse:
+            workspace.keep(made)
+        if obstacle and not job.reuse:
+            self._observe(Observation(NEW_INTERPRETER, obstacle))
+        printed.take(self.output, self.scratch.printed)
+        activity = workspace.activity
+        inotify = activity.inotify if job.reuse and activity and activity.complete else None
+        self.template.send((self.forks, inotify is not None))
+        if inotify is not None:
+            send_handle(self.template.connection, inotify.fileno(), self.template.pid)
+
+    def _end_template(self) -> None:
+        if self.template:
+            template, self.template = self.template, None
+            self.processes.end_template(template)
+
+    def _report_reads(self, read: set[str] | None) -> None:
+        """None: some may have been missed."""
+        new = ({""} if read is None else read) - self.reported
+        if new:
+            self.reported |= new
+            self._observe(*(Observation(SCANNED, path) for path in sorted(new)))
+
+    def _observe(self, *observations: Observation) -> None:
+        self.scratch.send(OBSERVED, list(observations))
 
 
-def _signal_behind(result: Result | BaseException) -> int | None:
-    """The signal from outside that ended one of the trial's processes, if it failed by that."""
-    error = result if isinstance(result, BaseException) else None
-    while error and not isinstance(error, subprocess.CalledProcessError):
-        error = error.__cause__
-    if not isinstance(error, subprocess.CalledProcessError):
-        return None
-    number = -error.returncode if error.returncode < 0 else error.returncode - 128  # by a shell
-    return number if number in FROM_OUTSIDE else None
+def _memory_kills() -> int:
+    """How many processes Linux has killed for memory since it started."""
+    counts = Path("/proc/vmstat")
+    found = re.search(r"oom_kill (\d+)", counts.read_text()) if counts.exists() else None
+    return int(found[1]) if found else 0

@@ -1,93 +1,139 @@
-"""What surrounds the user's code in any process: its workspace, and the watch on what it reads."""
+"""What surrounds the user's code in a trial's process, and in each Python process that it starts.
+
+Imports lead into the worker's copy, libraries are seeded as they are imported, and what the code
+reads is reported to the driver.
+"""
 
 import json
 import os
 import sys
+import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
-from importlib.machinery import ModuleSpec
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import Any, NamedTuple
 
-from sweeps.code.observing import COMPILED, Observer, announce_reads
+from sweeps.code.observing import COMPILED, SPENT, Observation, Observer, announce_reads
+from sweeps.code.snapshot import Layout
+from sweeps.code.sources import is_installed
 from sweeps.errors import masker
-from sweeps.worker import generators, links
-from sweeps.worker.imports import ImportHook
-from sweeps.worker.scratch import OBSERVED, Scratch
-from sweeps.worker.workspace import Workspace
+from sweeps.worker import generators
+from sweeps.worker.addresses import original_of
+from sweeps.worker.import_hook import ImportHook
+from sweeps.worker.scratch import HAS_CHILDREN, OBSERVED, Scratch
 
-SANDBOX_VARIABLE = "SWEEPS_SANDBOX"  # how a Python child process finds it
+SANDBOX_VARIABLE = "SWEEPS_SANDBOX"  # holds a `Description`, for the processes that a trial starts
+
+
+class Description(NamedTuple):
+    """All that is needed to make a `Sandbox`."""
+
+    scratch: str
+    address: str  # of the copy; it may be an alias by now
+    layout: Layout
+    secrets: list[str]  # names of variables
+    began: int  # when the job did, in nanoseconds
+
+    @classmethod
+    def inherited(cls) -> "Description":
+        scratch, address, (home, roots, shared), *rest = json.loads(os.environ[SANDBOX_VARIABLE])
+        return cls(scratch, address, Layout(home, tuple(roots), tuple(shared)), *rest)
 
 
 class Sandbox:
-    """One worker's. Each process that runs the user's code makes it from `description`."""
+    """One process's."""
 
-    def __init__(
-        self, scratch: str, workdir: str, secrets: list[str], shipped: list[str] | None = None
-    ) -> None:
-        """secrets: names of variables. shipped: a folder here, and the driver's that it copies."""
-        self.description = json.dumps([scratch, workdir, secrets, shipped])
-        self.scratch = Scratch(Path(scratch))
-        self.workspace = Workspace(self.scratch.work, Path(workdir))
-        self.mask = masker({name: os.environ.get(name, "") for name in secrets})
-        self.shipped = shipped
-        self.observer = Observer(self._locate, partial(self.scratch.send, OBSERVED))
+    def __init__(self, description: Description) -> None:
+        self.description, self.layout = description, description.layout
+        self.scratch = Scratch(Path(description.scratch))
+        self.mask = masker({name: os.environ.get(name, "") for name in description.secrets})
+        self.observer = Observer(self.layout, description.began, self._locate, self._send)
+        self.observer.on_process = self._note_children
         self.open_files: list[Any] = []  # such as a log that was opened on import
-        self.observing = True  # False while the worker itself handles files
-        self.seed: int | None = None  # for the libraries that a trial is first to import
-        self.on_library: Callable[[str], None] = lambda _: None
+        self.seed: int | None = None  # for the libraries that are yet to be imported
+        self.after_import: dict[str, Callable[[ModuleType], None]] = {}  # by module
+        self.spent: dict[str, float] = defaultdict(float)  # seconds that were not training
+        self.import_depth = 0
+        self.hook = ImportHook(self.in_copy, self._around_import)
 
-    def enter(self) -> None:
-        """Make the workspace, and have this process and those that it starts work there."""
-        self.workspace.build()
-        self.workspace.settle()
-        os.chdir(self.workspace.folder)
+    def enter(self, seed: int) -> None:
+        """In the template: have it, and all that it starts, work in the copy."""
+        os.chdir(self.description.address + self.layout.home)
+        for name in os.environ.keys() & {"PATH", "PYTHONPATH"}:
+            os.environ[name] = os.pathsep.join(
+                map(self.in_copy, os.environ[name].split(os.pathsep))
+            )
         paths = filter(None, [str(Path(__file__).with_name("startup")), os.getenv("PYTHONPATH")])
-        os.environ[SANDBOX_VARIABLE] = self.description
-        os.environ.update(PYTHONPATH=os.pathsep.join(paths), PWD=str(self.workspace.folder))
+        os.environ[SANDBOX_VARIABLE] = json.dumps(self.description)
+        os.environ.update(PYTHONPATH=os.pathsep.join(paths), PWD=os.getcwd())  # noqa: PTH109
+        self.observer.importing = True
+        self.install(seed)
 
-    def install(self, more_libraries: tuple[str, ...] = ()) -> None:
-        """Guard the workspace's links, and seed libraries as they are imported."""
-        libraries = {*generators.LIBRARIES, *COMPILED, *more_libraries}
-
-        def surround(spec: ModuleSpec) -> AbstractContextManager[None] | None:
-            return self._importing(spec.name) if spec.name in libraries else None
-
-        links.guard(self.workspace.tree)
-        self.hook = ImportHook(surround)
+    def install(self, seed: int | None) -> None:
+        self.seed = seed
+        if seed is not None:
+            generators.seed(seed)
+        sys.path[:] = map(self.in_copy, sys.path)
+        if sys.version_info < (3, 13) and (cpus := os.getenv("PYTHON_CPU_COUNT", "")).isdecimal():
+            os.cpu_count = lambda: int(cpus)  # as later versions do themselves
         self.hook.install()
-        if "torch" in sys.modules:
-            links.announce_torch_saves(sys.modules["torch"])
+        if self.layout.roots:  # a built-in reads no files
+            self.observer.install()
 
-    def uninstall(self) -> None:
-        links.guarded.remove(self.workspace.tree)
-        sys.meta_path.remove(self.hook)
-        self.scratch.close()
+    def in_copy(self, path: str) -> str:
+        """The copy of one of the project's files or folders. Any other path stays as it is."""
+        if not self.layout.copies(path) or is_installed(path):
+            return path
+        with self.observer.paused():
+            copy = self.description.address + path
+            is_linked = original_of(os.path.realpath(copy)) is None  # a virtual environment
+            return copy if os.path.exists(copy) and not is_linked else path  # noqa: PTH110
 
     def report(self) -> None:
-        observing, self.observing = self.observing, True
+        """Send what has been gathered since the last call."""
         self.observer.report()
-        self.observing = observing
+        if self.spent:
+            self._send([Observation(SPENT, *each) for each in self.spent.items()])
+            self.spent.clear()
 
-    def driver_path(self, path: str) -> str:
-        if self.shipped and Path(path).is_relative_to(self.shipped[0]):
-            return str(Path(self.shipped[1], Path(path).relative_to(self.shipped[0])))
-        return path
+    def leave(self) -> None:
+        """The last thing before a process exits."""
+        self.report()
+        self.observer.close()
+        self.open_files.clear()
+        self.after_import.clear()
 
-    def _locate(self, path: str) -> str | None:
-        original = self.workspace.original_of(path) if self.observing else None
-        if original is None or original.startswith(str(self.scratch.path)):
-            return None
-        return self.driver_path(original)
+    def _send(self, observations: list[Observation]) -> None:
+        self.scratch.send(OBSERVED, observations)
+
+    def _note_children(self) -> None:
+        self.scratch.flags[HAS_CHILDREN] = True
+
+    def _locate(self, path: str) -> tuple[str, bool] | None:
+        if (original := original_of(path)) is not None:
+            return original, True
+        return None if path.startswith(self.description.scratch) else (path, False)
+
+    def _around_import(self, name: str) -> AbstractContextManager[None] | None:
+        special = name in self.after_import or name in COMPILED or name in generators.LIBRARIES
+        timed = not (self.import_depth or self.observer.importing)
+        return self._importing(name, timed) if special or timed else None
 
     @contextmanager
-    def _importing(self, name: str) -> Iterator[None]:
-        yield
+    def _importing(self, name: str, timed: bool) -> Iterator[None]:
+        began = time.perf_counter()
+        self.import_depth += 1
+        try:
+            yield
+        finally:
+            self.import_depth -= 1
+            if timed:
+                self.spent["importing"] += time.perf_counter() - began
         if name in COMPILED:
             announce_reads(name)
-        if name == "torch":
-            links.announce_torch_saves(sys.modules[name])
         if self.seed is not None:
             generators.seed_library(name, self.seed)
-        self.on_library(name)
+        if name in self.after_import:
+            self.after_import[name](sys.modules[name])

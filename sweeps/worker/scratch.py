@@ -1,4 +1,4 @@
-"""The folder through which a supervisor, its child and the child's scripts talk."""
+"""The folder through which a supervisor, its trials and their own processes talk."""
 
 import mmap
 import os
@@ -12,16 +12,19 @@ from typing import Any
 STEP = 0  # trial, step, metrics
 SAVED = 1  # trial, step, the checkpoint as a blob
 ENDED = 2  # the fields of an Outcome
-OBSERVED = 3  # what has been imported and read
+OBSERVED = 3  # a list of `Observation`s
 LEFT = 4  # the files of a trial that died; the pool makes this one from a Report
 
 # Flags, a byte each.
 STOP = 0  # the run is ending
-RESUMABLE = 1  # the running trial would save a checkpoint at its next step
-SAVING = 2  # it is saving one now
-SCRIPT_LOGS = 3  # a command's script calls `log` or `restore`
-RELAYING = 4  # what a command printed has left its pipe, but is not in the file yet
-FLAGS = 5
+TOUCHED = 1  # the supervisor has taken in news of the trial's files
+RELAYING = 2  # what a command printed has left its pipe, but is not in the file yet
+RESUMABLE = 3  # the running trial would save a checkpoint at its next step
+SAVING = 4  # it is saving one now
+NAMES_ALIAS = 5  # its checkpoint holds the template's path; see `addresses`
+SCRIPT_LOGS = 6  # a command's script calls `log` or `restore`
+HAS_CHILDREN = 7  # it has started a process
+FLAGS = 8
 
 INLINE_BYTES = 2**18  # larger files travel in chunks
 _LENGTH = struct.Struct("Q")
@@ -38,10 +41,10 @@ class Scratch:
         self.printed = path / "printed"
         self.stacks = path / "stacks"  # where a trial was when it crashed or timed out
         self.position = path / "position"  # how far a command's script has come
-        self.farewell = path / "farewell"  # left by a fork that ends on purpose
+        self.exit_code = path / "exit"  # of a trial's process that has died
+        self.entries = path / "entries"  # the snapshot's, for a checkpoint to compare with
         self.inbox = path / "inbox"  # checkpoints to resume from, by trial
         self.outbox = path / "outbox"  # large files that the driver has yet to take
-        self.work = path / "work"  # a Workspace
         self.descriptor = os.open(self.events, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
         with (path / "flags").open("a+b") as file:
             file.truncate(FLAGS)

@@ -9,9 +9,8 @@ from collections.abc import Mapping
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from sweeps.worker import generators
-from sweeps.worker.sandbox import SANDBOX_VARIABLE, Sandbox
-from sweeps.worker.scratch import SCRIPT_LOGS
+from sweeps.worker.sandbox import Description, Sandbox
+from sweeps.worker.scratch import HAS_CHILDREN, SCRIPT_LOGS
 
 if TYPE_CHECKING:
     from sweeps.worker.steps import Steps
@@ -22,15 +21,13 @@ STARTED = time.perf_counter()
 
 @cache
 def join_sandbox() -> Sandbox:
-    sandbox = Sandbox(*json.loads(os.environ[SANDBOX_VARIABLE]))
-    sandbox.workspace.join()
+    sandbox = Sandbox(Description.inherited())
+    sandbox.scratch.flags[HAS_CHILDREN] = True
+    sandbox.spent["starting"] = time.process_time()
     # Taken away, since the script's own children must not all draw the same numbers.
-    if seed := os.environ.pop(SEED_VARIABLE, None):
-        sandbox.seed = int(seed)
-        generators.seed(sandbox.seed)
-    sandbox.install()
-    sandbox.observer.install()
-    atexit.register(sandbox.report)
+    seed = os.environ.pop(SEED_VARIABLE, None)
+    sandbox.install(int(seed) if seed else None)
+    atexit.register(sandbox.leave)
     return sandbox
 
 

@@ -1,14 +1,16 @@
 """What `sweeps.log` and `sweeps.restore` do in a running trial."""
 
+import os
+import pickle
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from sweeps.worker import checkpoints, generators, outputs, printed
+from sweeps.worker import checkpoints, descriptors, generators, outputs, printed
 from sweeps.worker.sandbox import Sandbox
-from sweeps.worker.scratch import RESUMABLE, SAVED, SAVING, STEP, STOP, blob
+from sweeps.worker.scratch import NAMES_ALIAS, RESUMABLE, SAVED, SAVING, STEP, STOP, blob
 
 CHECKPOINT_SECONDS = 1.0  # as often as the driver commits
 CHECKPOINT_SHARE = 0.05  # of a trial's time
@@ -51,6 +53,7 @@ class Steps:
         self.restores = False  # whether the code would use a checkpoint
         self.save_due = time.monotonic() + CHECKPOINT_SECONDS
         self.unsent: Path | None = None
+        self.aliases = [sandbox.description.address]  # that a checkpoint may name
 
     def log(self, metrics: Mapping[str, Any], checkpoint: Any = None) -> None:
         position = self.position
@@ -58,7 +61,7 @@ class Steps:
             raise Halt
         if not hasattr(metrics, "items"):
             raise TypeError(f"sweeps.log takes a dict of metrics, not a {type(metrics).__name__}")
-        cells = outputs.metric_cells(metrics, self.mask)[0]
+        cells = outputs.metric_cells(metrics)[0]
         if position.step == self.end_at:
             if not cells.keys().isdisjoint(position.metrics):
                 position.halted = "complete"
@@ -87,11 +90,11 @@ class Steps:
         if self.trial is None:
             return None
         self.scratch.flags[RESUMABLE] = True
-        if not (source := self.scratch.inbox / self.trial).exists():
-            return None
-        if (loaded := checkpoints.load(source, self.sandbox.workspace)) is None:
-            return None
-        state, extras = loaded
+        with self.sandbox.observer.paused():
+            if not (source := self.scratch.inbox / self.trial).exists():
+                return None
+            home = self._put_files_back(source)
+        state, extras = checkpoints.load(source, home)
         self.position = Position(extras["step"], extras["metrics"], extras["seconds"])
         printed.wait_until_written(self.scratch)
         printed.replace(self.scratch.printed, extras["printed"])
@@ -99,30 +102,57 @@ class Steps:
         self.save_due = time.monotonic() + CHECKPOINT_SECONDS
         return state
 
+    def has_printed(self) -> bool:
+        with self.sandbox.observer.paused():
+            return self.scratch.printed.exists() and self.scratch.printed.stat().st_size > 0
+
+    def _put_files_back(self, source: Path) -> Path:
+        """The runner did so before the trial began, but it may have opened its log anew since.
+
+        Returns the folder where the trial starts.
+        """
+        address, layout = os.path.realpath(self.aliases[0]), self.sandbox.layout
+        self.aliases += checkpoints.aliases_in(source)
+        self._flush_files()
+        rewritten = [path.stat() for path in checkpoints.put_back(source, address, layout)]
+        for each in descriptors.descriptors() if rewritten else ():
+            if each.writable and any(os.path.samestat(each.status, file) for file in rewritten):
+                os.lseek(each.number, 0, os.SEEK_END)
+        return Path(address + layout.home)
+
+    def _flush_files(self) -> None:
+        descriptors.flush(self.sandbox.open_files + descriptors.buffered_files())
+
     def _is_due(self) -> bool:
         return time.monotonic() > self.save_due and not (self.unsent and self.unsent.exists())
 
     def _save(self, checkpoint: Any) -> None:
         began, position, halted = time.monotonic(), self.position, self.position.halted
         printed.wait_until_written(self.scratch)
-        printed.flush(self.sandbox.open_files + printed.open_files())
-        drawn = generators.state()
-        extras = {
+        extras: dict[str, Any] = {
             "step": position.step,
             "metrics": position.metrics,
             "seconds": position.earlier_seconds + self.seconds(),
             "printed": self.mask(printed.excerpt(self.scratch.printed)),
-            "generators": drawn,
+            "generators": generators.state(),
         }
-        self.unsent = self.scratch.outgoing()
         self.scratch.flags[SAVING], position.halted = True, None  # an error here fails the trial
         try:
-            checkpoints.save(self.unsent, checkpoint, extras, self.sandbox.workspace)
-            self.sandbox.report()  # what the checkpoint rests on
-            self.scratch.send(SAVED, self.trial, position.step, blob(self.unsent))
+            state = checkpoints.state_of(checkpoint)
+            self._flush_files()
+            with self.sandbox.observer.paused():
+                self._write(state, extras)
         finally:
             self.scratch.flags[SAVING] = False
-        generators.set_state(drawn)  # whether a step saves must not change what follows
+        generators.set_state(extras["generators"])  # a step that saves must not change the next
         position.saved_step, position.halted = position.step, halted
         now = time.monotonic()
         self.save_due = now + max(CHECKPOINT_SECONDS, (now - began) / CHECKPOINT_SHARE)
+
+    def _write(self, state: Any, extras: dict[str, Any]) -> None:
+        sandbox, scratch = self.sandbox, self.scratch
+        self.unsent, entries = scratch.outgoing(), pickle.loads(scratch.entries.read_bytes())
+        folder = checkpoints.save(self.unsent, state, extras, sandbox.layout, entries, self.aliases)
+        scratch.flags[NAMES_ALIAS] |= sandbox.description.address in folder.named
+        sandbox.report()  # what the checkpoint rests on
+        scratch.send(SAVED, self.trial, extras["step"], blob(self.unsent))

@@ -1,177 +1,203 @@
-"""A private copy of the spec's folder, in which a trial reads the originals and writes its own.
-
-Files are copied as far as a budget goes, which holds against any program that writes them. The
-rest, and all around the folder, are links; `links.guard` replaces those before Python writes.
-"""
+"""A worker's real copy of the snapshot: making it, taking a trial's files out, and resetting it."""
 
 import os
-import pickle
 import shutil
-import stat
-from collections.abc import Iterator
-from contextlib import suppress
-from itertools import islice
+import tempfile
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
-from sweeps.worker.links import is_kept_whole
+from sweeps.code.snapshot import FILE, FOLDER, GUARD, LINK, Entry, Snapshot, holder
+from sweeps.errors import SweepError
+from sweeps.worker.activity import Activity
+from sweeps.worker.addresses import Addresses, remove
+from sweeps.worker.differences import OURS, Differences, differences
+from sweeps.worker.files import Files
 
-MAX_ENTRIES = 2000  # files and folders that are copied
-MAX_BYTES = 2**29
-FOLDER, LINK = "folder", "link"
+# Every guard is a link to this link, which leads to itself. So following one fails in any program,
+# and the system notes it in this link's time of last access.
+LOOP = f"{OURS}outside"
 
-Stamp = str | tuple[int, int]  # FOLDER, LINK, or a file's size and time
+
+class Used(NamedTuple):
+    """What was done with the snapshot's own files."""
+
+    read: set[str] | None  # None if any may have been
+    changed: set[str]
 
 
 class Workspace:
-    """`tree` stands for the root of the file system, so `..` leads where it should."""
+    """Paths are the originals' throughout; `place` gives the copy's."""
 
-    def __init__(self, home: Path, original: Path) -> None:
-        self.home, self.original = home, original
-        self.tree = str(home / "tree")
-        self.folder = Path(self.tree + str(original))
-        self.start: dict[str, Stamp] = {}  # what each trial finds, by the original's path
+    def __init__(self, snapshot: Snapshot, home: Path) -> None:
+        """home: the worker's own folder, beside which the copy is made."""
+        self.snapshot = snapshot
+        self.entries = dict(snapshot.entries)  # what a trial is to find; see `keep`
+        self.addresses = Addresses(home)
+        self.top = os.open(self.addresses.real, os.O_RDONLY)  # wherever it moves
+        self.activity = Activity() if snapshot.entries else None
 
     def build(self) -> None:
-        self.folder.mkdir(parents=True)
-        for parent in self.original.parents:
-            for entry in _entries(parent):
-                with suppress(FileExistsError):  # the way down to the folder
-                    os.symlink(entry.path, self.tree + entry.path)  # noqa: PTH211
-        fair_share = shutil.disk_usage(self.home).free // (4 * (os.cpu_count() or 1))
-        entries, room = MAX_ENTRIES, min(MAX_BYTES, fair_share)
-        # A folder is copied whole or linked whole, since `glob` and `walk` skip links within one.
-        contents = [list(islice(_walk(e), MAX_ENTRIES + 1)) for e in _entries(self.original)]
-        for content in sorted(contents, key=lambda content: (len(content), _size(content[0]))):
-            if len(content) > entries:
-                os.symlink(content[0].path, self.tree + content[0].path)  # noqa: PTH211
-                continue
-            entries -= len(content)
-            for entry in content:
-                room -= self._copy(entry, room)
-        self.start = dict(self._scan())
+        links = [entry.target for entry in self.entries.values()]
+        for path in self.snapshot.layout.shared:
+            if path in links and not Path(path).exists():
+                raise SweepError(
+                    f"shared: {os.uname().nodename} has no {path}. What is shared must be at the "
+                    "same path on every node; to ship it, take it out of `shared`"
+                )
+        self._make_link(LOOP, LOOP[1:])
+        self._make(self.entries)
 
-    def settle(self) -> None:
-        """Take what is there now as the start: importing the user's code may have written."""
-        for path in self.written():
-            (kept := Path(f"{self.home}/imported{path}")).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(self.tree + path, kept)
-        self.start = dict(self._scan())
-        (self.home / "start").write_bytes(pickle.dumps(self.start))
+    def place(self, path: str) -> Path:
+        return Path(self.addresses.real + path)
 
-    def join(self) -> None:
-        """From another process than the one that built it."""
-        self.start = pickle.loads((self.home / "start").read_bytes())
+    def differences(self) -> Differences:
+        return differences(self.addresses.real, self.entries)
 
-    def folders(self) -> list[str]:
-        return [self.tree + path for path, stamp in self.start.items() if stamp == FOLDER]
+    def keep(self, found: Differences) -> None:
+        """Leave these as they are from now on: a process that lives on has made or opened them."""
+        self.entries |= found.found
+        for path in found.missing:
+            del self.entries[path]
+        if self.activity:
+            folders = (path for path, entry in found.found.items() if entry.kind == FOLDER)
+            self.activity.watch(self.addresses.real, folders)
 
-    def written(self) -> list[str]:
-        """The files that the trial has made or changed, by the paths that they stand for."""
-        changed = [path for path, stamp in self._scan() if stamp != self.start.get(path)]
-        return sorted(path for path in changed if self._is_private_file(path))
+    def keep_nothing(self) -> None:
+        """That process has ended."""
+        if self.entries != self.snapshot.entries:
+            self.entries = dict(self.snapshot.entries)
+            self._reset(self.differences())
 
-    def name(self, path: str) -> str:
+    def collect(self, files: Files | None, still_open: Collection[str] = ()) -> Used:
+        """Hand what a trial has written to `files`, and put all else back as it was."""
+        if not self.activity:
+            return Used(set(), set())
+        touched, original = self.activity.take(), self.snapshot.entries
+        written = touched.changed | touched.opened_to_write
+        read = touched.read | (touched.opened_to_write - touched.changed)
+        read |= {path for path in touched.read_later if self._begins_as_it_did(path)}
+        changed: set[str] = set()
+        if written or not self.activity.complete:
+            found, missing = self._unlocked_differences()
+            for path in (touched.changed & original.keys()) - found.keys() - set(missing):
+                if original[path].kind == FILE and not self._is_as_it_was(path):
+                    found[path] = original[path]  # written, and its time was then put back
+            changed = {*found, *missing} & original.keys()
+            # What a process that lives on has open, or made on import, stays where it is.
+            staying = {
+                path: entry
+                for path, entry in found.items()
+                if any(holder(each, [path]) for each in still_open)
+                or (entry.kind == FILE and self.entries.get(path) != original.get(path))
+            }
+            if files is not None:
+                self._hand_over(found, read, staying, files)
+            self.keep(Differences(staying, []))
+            self._reset(Differences({k: v for k, v in found.items() if k not in staying}, missing))
+        self.activity.forget()
+        return Used(read & original.keys() if self.activity.complete else None, changed)
+
+    def followed_guard(self) -> str | None:
+        """The path beside the project that some program has tried to reach, if any has."""
+        if not os.lstat(LOOP[1:], dir_fd=self.top).st_atime_ns:
+            return None
+        guards = [path for path, entry in self.entries.items() if entry.kind == GUARD]
+        return max(guards, key=lambda path: os.lstat(path[1:], dir_fd=self.top).st_atime_ns)
+
+    def close(self) -> None:
+        os.close(self.top)
+        self.addresses.close()
+        if self.activity:
+            self.activity.close()
+
+    def _hand_over(
+        self, found: dict[str, Entry], read: set[str], staying: Collection[str], files: Files
+    ) -> None:
+        real = self.addresses.real
+        for path, entry in sorted(found.items(), key=lambda item: item[1].kind == FILE):
+            place, name = self.place(path), self._name(path)
+            if entry.kind == LINK:  # first, while the files are still there
+                target = os.path.normpath(place.parent / entry.target)
+                if found.get(target.removeprefix(real), Entry("")).kind == FILE:
+                    files.take(name, Path(target), how="link")
+            elif entry.kind == FILE:
+                was = self.snapshot.entries.get(path)
+                only_opened = path in read or (was and was.time == entry.time)
+                if not (only_opened and self._is_as_it_was(path)):
+                    files.take(name, place, how="copy" if path in staying else "move")
+
+    def _name(self, path: str) -> str:
         """What a written file is called in the results."""
-        parts = Path(os.path.relpath(path, self.original)).parts
+        parts = Path(os.path.relpath(path, self.snapshot.layout.home)).parts
         return "/".join("_parent" if part == ".." else part for part in parts)
 
-    def original_of(self, path: str) -> str | None:
-        """The real path that an absolute one stands for; None for a file of the trial's own."""
-        if not path.startswith(self.tree + os.sep):
-            return path
-        original = path.removeprefix(self.tree)
-        if self._is_private_file(original) and _stamp(os.lstat(path)) != self.start.get(original):
-            return None
-        return original
+    def _unlocked_differences(self) -> Differences:
+        """A trial may have left folders that cannot be read or emptied."""
+        while True:
+            now = self.differences()
+            locked = [p for p, entry in now.found.items() if entry.kind == FOLDER and entry.mode]
+            if not locked:
+                return now
+            for path in locked:
+                self.place(path).chmod(0o755)
 
-    def reset(self) -> None:
-        now = dict(self._scan())
-        for path in [path for path, stamp in now.items() if stamp == FOLDER]:
-            Path(self.tree + path).chmod(0o700)  # nothing can be removed from a read-only one
-        for path, stamp in reversed(now.items()):  # contents before their folder
-            was = self.start.get(path)
-            if stamp != was and not (isinstance(stamp, tuple) and isinstance(was, tuple)):
-                (shutil.rmtree if stamp == FOLDER else os.unlink)(self.tree + path)
-        for path, was in list(self.start.items()):
-            if now.get(path) != was:
-                self._put_back(path, was)
-
-    def _put_back(self, path: str, was: Stamp) -> None:
-        copy, imported = Path(self.tree + path), Path(f"{self.home}/imported{path}")
-        if was == FOLDER:
-            copy.mkdir(exist_ok=True)
-        elif was == LINK:
-            copy.symlink_to(path)
-        elif imported.is_file() or Path(path).is_file():
-            # In place, since a log that was opened on import is still open.
-            shutil.copy2(imported if imported.is_file() else path, copy)
-            self.start[path] = _stamp(copy.stat())
-        else:  # the original has gone meanwhile
-            copy.unlink(missing_ok=True)
-            del self.start[path]
-
-    def _copy(self, entry: os.DirEntry[str], room: int) -> int:
-        """Returns the bytes that it took."""
-        copy = Path(self.tree + entry.path)
-        if _is_entered(entry):
-            copy.mkdir()
-            return 0
-        if entry.is_file() and _size(entry) <= room:
-            with suppress(PermissionError, FileNotFoundError):
-                shutil.copy2(entry.path, copy)
-                return _size(entry)
-        copy.symlink_to(entry.path)
-        return 0
-
-    def _is_private_file(self, path: str) -> bool:
-        real = Path(self.tree + path).resolve()
-        return real.is_relative_to(self.tree) and real.is_file()
-
-    def _scan(self, folder: str = "") -> Iterator[tuple[str, Stamp]]:
-        for entry in _entries(self.tree + folder):
-            path = f"{folder}/{entry.name}"
-            if entry.is_symlink():
-                yield path, LINK
-            elif entry.is_dir():
-                yield path, FOLDER
-                yield from self._scan(path)
+    def _reset(self, now: Differences) -> None:
+        for path, entry in reversed(now.found.items()):
+            if entry.kind == FOLDER:
+                remove(self.place(path))
             else:
-                with suppress(FileNotFoundError):  # a temporary file of a trial that is running
-                    yield path, _stamp(entry.stat())
+                self.place(path).unlink(missing_ok=True)
+        for path in [*now.found, *now.missing]:
+            if path.endswith(".py"):  # its bytecode goes by the second in which it was written
+                shutil.rmtree(self.place(path).with_name("__pycache__"), ignore_errors=True)
+        self._make(sorted(self.entries.keys() & {*now.found, *now.missing}))
+
+    def _make(self, paths: Iterable[str]) -> None:
+        folders = []
+        for path in list(paths):
+            entry, place = self.entries[path], self.place(path)
+            if entry.kind == FOLDER:
+                place.mkdir(exist_ok=True)
+                folders.append(path)
+            elif entry.kind == GUARD:
+                self._make_link(path, os.path.relpath(LOOP, Path(path).parent))
+            elif entry.kind == LINK:
+                place.symlink_to(entry.target)
+            elif entry == self.snapshot.entries.get(path):
+                place.write_bytes(self.snapshot.read(path))
+                place.chmod(entry.mode)
+                os.utime(place, ns=(entry.time, entry.time))
+            else:  # made on import by a process that lives on, and removed since
+                del self.entries[path]
+        if self.activity:
+            self.activity.watch(self.addresses.real, ["", *folders])
+            self.activity.forget()
+
+    def _make_link(self, path: str, target: str) -> None:
+        self.place(path).symlink_to(target)
+        os.utime(self.place(path), ns=(0, 0), follow_symlinks=False)
+
+    def _is_as_it_was(self, path: str) -> bool:
+        size = self.snapshot.entries.get(path, Entry("")).size
+        return self._begins_as_it_did(path) and self.place(path).stat().st_size == size
+
+    def _begins_as_it_did(self, path: str) -> bool:
+        if path not in self.snapshot.starts:
+            return False
+        try:
+            with self.place(path).open("rb") as file:
+                return file.read(self.snapshot.entries[path].size) == bytes(
+                    self.snapshot.read(path)
+                )
+        except OSError:
+            return False
 
 
-def remove(folder: Path) -> None:
-    """With the read-only folders that a trial may have left in it."""
-    for inner, _, _ in os.walk(folder):
-        Path(inner).chmod(0o700)
-    shutil.rmtree(folder, ignore_errors=True)
-
-
-def _stamp(status: os.stat_result) -> Stamp:
-    return LINK if stat.S_ISLNK(status.st_mode) else (status.st_size, status.st_mtime_ns)
-
-
-def _entries(folder: str | Path) -> list[os.DirEntry[str]]:
-    try:
-        with os.scandir(folder) as entries:
-            return [entry for entry in entries if entry.name != "__pycache__"]
-    except (PermissionError, FileNotFoundError):
-        return []
-
-
-def _is_entered(entry: os.DirEntry[str]) -> bool:
-    return entry.is_dir(follow_symlinks=False) and not is_kept_whole(entry.path)
-
-
-def _walk(entry: os.DirEntry[str]) -> Iterator[os.DirEntry[str]]:
-    yield entry
-    if _is_entered(entry):
-        for inner in _entries(entry.path):
-            yield from _walk(inner)
-
-
-def _size(entry: os.DirEntry[str]) -> int:
-    try:
-        return entry.stat().st_size if entry.is_file() else 0
-    except FileNotFoundError:
-        return 0
+@contextmanager
+def copy_of(snapshot: Snapshot) -> Iterator[str]:
+    """The address of a copy in which no trial runs."""
+    with tempfile.TemporaryDirectory() as home, closing(Workspace(snapshot, Path(home))) as copy:
+        copy.build()
+        yield copy.addresses.real

@@ -17,7 +17,7 @@ NAP = """
     import os, time
     def nap(x):
         time.sleep(0.04)
-        with open(os.path.dirname(__file__) + "/finished.log", "a") as log:
+        with open(os.environ["FINISHED"], "a") as log:
             log.write(f"{time.time()}\\n")
         return x
 """
@@ -37,7 +37,8 @@ def assert_gone(processes):
     assert [p.cmdline() for p in left if p.status() != psutil.STATUS_ZOMBIE] == []
 
 
-def test_signals_lose_nothing_and_leave_nothing_running(project):
+def test_signals_lose_nothing_and_leave_nothing_running(project, monkeypatch):
+    monkeypatch.setenv("FINISHED", str(project.path / "finished.log"))
     project.write("nap.py", NAP)
     project.write("spec.yaml", "experiment: nap.py:nap\ngrid: {x: {low: 1, high: 400, step: 1}}")
     command = ("run", "spec.yaml", "--out", "out", "--workers", 2)

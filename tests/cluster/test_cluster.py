@@ -38,7 +38,7 @@ NAPS = f"""
     experiment: nap.py:nap
     params: {{table: ../table.txt, pause: 0.25}}
     grid: {{x: {{low: 1, high: 6, step: 1}}}}
-    include: [extra]
+    include: [../table.txt]
     runtime_env: {{env_vars: {{API_KEY: {SECRET}}}}}
 """
 # It waits for ever at a step, on hosts that have a file of that name in their home folder.
@@ -116,7 +116,6 @@ SPECS = {
         command: ./job.sh {x} {word}
         metrics: {length: 'length: (\\d+)'}
         grid: {x: [1, 2, 3], word: [two words, $HOME]}
-        include: [fit.py, scale.py]
     """,
     "grid": "experiment: latching\nrepeats: 6\ngrid: {learning_rate: [0.3, 0.6], length: [60, 70]}",
     "search": """

@@ -1,8 +1,7 @@
-"""The driver's import of the user's code, and what is found to ship with it."""
+"""The driver's import of the user's code, and which files it finds to be code."""
 
 import os
 import pickle
-import subprocess
 import sys
 from importlib.util import spec_from_file_location
 from pathlib import Path
@@ -11,15 +10,14 @@ import pytest
 
 from sweeps import SpecError
 from sweeps.api import prepare
-from sweeps.compute.bundle import bundle_of
 
 
 def plan(source="job.py:job", **spec):
     return prepare(spec if "command" in spec else {"experiment": source, **spec}, None, None)[0]
 
 
-def shipped(made):
-    return {os.path.relpath(path) for path in bundle_of(made).files}
+def found(made):
+    return {os.path.relpath(path) for path in made.program.sources.files}
 
 
 def test_the_import_has_a_trials_arguments_variables_and_folder(project, monkeypatch):
@@ -55,7 +53,7 @@ def test_two_projects_may_have_modules_of_one_name(project):
     for name in ("one", "two", "two", "one"):
         made = prepare(f"{name}/job.yaml", None, None)[0]
         assert made.parameters.default_arguments == {"x": name}
-        assert shipped(made) == {f"{name}/job.py", f"{name}/lib/helper.py"}
+        assert found(made) == {f"{name}/job.py", f"{name}/lib/helper.py"}
 
 
 def test_an_editable_install_is_the_users_code(project, monkeypatch):
@@ -69,26 +67,15 @@ def test_an_editable_install_is_the_users_code(project, monkeypatch):
     project.write("src/mine/__init__.py", "")
     project.write("src/mine/model.py", "")
     project.write("job.py", "def job():\n import mine.model")
-    assert shipped(plan()) == {"job.py", "src/mine/__init__.py", "src/mine/model.py"}
+    assert found(plan()) == {"job.py", "src/mine/__init__.py", "src/mine/model.py"}
 
 
-def test_a_command_ships_its_scripts_with_what_they_import_and_name(project):
-    project.write(
-        "job.sh", '# not old.py\npython "$HERE/fit.py" --data=data/a.csv\npython -m pkg.go'
-    )
-    project.write("fit.py", "import sys, model\nsys.path.append('lib')\nimport far\nmain('conf')")
-    used = {"model.py", "lib/far.py", "conf/net/a.yaml", "data/a.csv", "pkg/go.py", "b.txt"}
-    for name in (*used, "old.py", "data/other.csv", "out/big.bin"):
+def test_a_commands_scripts_are_found_with_what_they_import(project):
+    project.write("job.sh", '# not old.py\npython "$HERE/fit.py"\npython -m pkg.go')
+    project.write("fit.py", "import model")
+    for name in ("model.py", "pkg/go.py", "old.py"):
         project.write(name, "")
-    made = plan(command="sh job.sh {x} --base=b.txt", params={"x": 1})
-    assert shipped(made) == used | {"job.sh", "fit.py"}
-
-
-def test_a_script_that_a_message_names_is_shipped_but_is_no_input_until_it_runs(project):
-    project.write("job.py", "def job():\n 'notes.txt'\n print('run prepare.py first')")
-    for name in ("prepare.py", "notes.txt"):
-        project.write(name, "")
-    assert shipped(made := plan()) == {"job.py", "prepare.py"} and not made.inputs.files
+    assert found(plan(command="sh job.sh")) == {"job.sh", "fit.py", "model.py", "pkg/go.py"}
 
 
 def test_a_cached_function_of_a_notebook_can_be_sent():
@@ -96,18 +83,6 @@ def test_a_cached_function_of_a_notebook_can_be_sent():
     source = "import functools\n@functools.cache\ndef f(n): return n and n + f(n - 1)"
     exec(f"{source}\ndef job(): return f(3), f.cache_info().currsize", notebook)
     assert pickle.loads(plan(notebook["job"]).program.reference)() == (6, 4)
-
-
-@pytest.mark.parametrize("in_git", [True, False])
-def test_an_ignored_file_of_keys_is_shipped_only_if_included(project, in_git):
-    project.write("job.py", "def job(): return '.env', 'table.csv'")
-    for name in (".env", "table.csv"):
-        project.write(name, "made up")
-    if in_git:
-        subprocess.run(["git", "init", "-q"], check=True)
-        project.write(".gitignore", ".env\n*.csv")
-    assert shipped(plan()) == {"job.py", "table.csv"}
-    assert ".env" in shipped(plan(include=".env"))
 
 
 @pytest.mark.parametrize(

@@ -213,8 +213,7 @@ def test_declared_data_counts_by_content(project):
 def test_hangs_and_crashes_are_recorded_and_the_rest_of_the_pack_finishes(project):
     source = """
         import ctypes, os, signal
-        def f(x):
-            calls = os.path.dirname(__file__) + "/calls.log"
+        def f(x, calls):
             with open(calls, "a") as log:
                 log.write(f"{x}\\n")
             if x == 40:
@@ -226,9 +225,10 @@ def test_hangs_and_crashes_are_recorded_and_the_rest_of_the_pack_finishes(projec
             return x
     """
     project.write("f.py", source)
-    rows = run("f.py:f", grid={"x": range(100)}, timeout=1.5).set_index("x")
+    spec = {"params": {"calls": str(project.path / "calls.log")}, "outputs": "calls.log"}
+    rows = run("f.py:f", grid={"x": range(100)}, timeout=1.5, **spec).set_index("x")
     assert rows.status[rows.status != "ok"].to_dict() == {40: "timeout", 41: "failed"}
-    assert len(rows) == 100 and "line 8 in f" in rows.error[40]
+    assert len(rows) == 100 and "line 7 in f" in rows.error[40]
     assert "Segmentation fault" in rows.error[41]
     calls = (project.path / "calls.log").read_text().split()
     assert calls.count("40") == 1 and calls.count("41") <= 3

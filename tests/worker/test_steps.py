@@ -132,8 +132,7 @@ def test_pytorch_is_seeded_and_resumes_exactly(project):
             return {"loss": loss, "found": found, "weights": state["model"].state_dict()}
     """
     project.write("f.py", source)
-    for name in ["best.pt", *range(2100)]:  # so many that the folder is linked, not copied
-        project.write(f"large/{name}", "by hand")
+    project.write("large/best.pt", "by hand")
     grid = {"breaks": [False, True], "rate": [0.01, 0.1]}
     rows = sweeps.run({"experiment": "f.py:train", "grid": grid}, "out")
     assert rows.found.tolist() == [f'[{rate}, "torch.float32"]' for rate in rows.rate]

@@ -23,6 +23,7 @@ _experiment = partial(
     check=lambda given: Parameters.of(given).check(),
     preload=("sweeps.experiments.identify.scores", "scipy.linalg"),
     views=("identify",),
+    reuse=True,
     objectives=("validation_rmse", "validation_nmse", "train_rmse", "size", "iterations"),
 )
 

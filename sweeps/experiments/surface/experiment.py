@@ -64,6 +64,7 @@ def _combine(shards: list[dict[str, Any]]) -> dict[str, Any]:
     views=("surface",),
     shards=_shards,
     combine=_combine,
+    reuse=True,
 )
 @takes(Parameters)
 def surface(*, seed: int = 0, shard: int = 0, **given: Any) -> Result:

@@ -227,6 +227,7 @@ def trains(parameters: type[Parameters], **options: Any) -> Callable[[F], F]:
         check=lambda arguments: parameters.of(arguments).check(),
         keeps=("weights", "curves"),
         preload=("numba",),
+        reuse=True,
         **options,
     )
     return lambda function: mark(takes(parameters)(function))
