@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from sweeps.catalog import EARLIER, EXPERIMENTS
-from sweeps.code import importing
+from sweeps.code import by_value, importing
 from sweeps.code.assignments import Assignments, assignments_in
 from sweeps.code.command import Command
 from sweeps.code.fingerprint import Fingerprint, pickled
@@ -35,6 +35,7 @@ class Program:
     entry: str = ""  # where it is defined, which tells it from another of the same name
     fingerprint: str = ""  # of a live function, or of a command's words
     homes: frozenset[str] = frozenset()  # the modules that were pickled by value
+    paths: frozenset[str] = frozenset()  # that those have made from `__file__`; see `by_value`
     assignments: Assignments = Assignments()
     command: Command | None = None  # in place of a function
     # These stay in the process that found it.
@@ -221,6 +222,6 @@ def _live(function: Callable[..., Any], sources: Sources, folder: Path) -> Progr
     module = getattr(bare(function), "__module__", "")
     if module == "__main__":
         module = Path(getattr(bare(function), "__globals__", {}).get("__file__", module)).name
-    return Program(
-        name, content, sources, f"{module}:{name}", mark, homes, live=function, folder=folder
-    )
+    paths = by_value.paths_from_files({"__main__", *homes, *sources.modules})
+    entry = f"{module}:{name}"
+    return Program(name, content, sources, entry, mark, homes, paths, live=function, folder=folder)

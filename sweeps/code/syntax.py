@@ -32,6 +32,7 @@ class Outline(NamedTuple):
     texts: frozenset[str]  # string literals, which may name files or modules
     words: frozenset[str]  # the names and attributes that it uses
     dated: frozenset[str]  # globals that depend on the time of the import
+    located: frozenset[str]  # and those that depend on where the file is
 
     @property
     def computes_imports(self) -> bool:
@@ -52,8 +53,9 @@ def outline(source: bytes) -> Outline:
     imports = tuple(each for node in nodes for each in _imports(node))
     tree.body = [statement for statement in tree.body if not _starts_sweep(statement)]
     usage = ast.get_docstring(tree) if "docopt" in words else None  # it holds the defaults
+    dated, located = _derived(tree, CLOCKS), _derived(tree, {"__file__"})
     return Outline(
-        digest(f"{_spelling(tree)}{usage}"), imports, frozenset(texts), words, _dated(tree)
+        digest(f"{_spelling(tree)}{usage}"), imports, frozenset(texts), words, dated, located
     )
 
 
@@ -129,12 +131,12 @@ def _imports(node: ast.AST) -> Iterator[Import]:
             yield Import(".".join(filter(None, [node.module, alias.name])), node.level)
 
 
-def _dated(tree: ast.Module) -> frozenset[str]:
-    dated: set[str] = set()
+def _derived(tree: ast.Module, words: set[str]) -> frozenset[str]:
+    """The globals that are assigned from one of these words, or from another such global."""
+    derived: set[str] = set()
     for statement in tree.body:
-        if isinstance(statement, ast.Assign | ast.AnnAssign) and _words(statement) & (
-            CLOCKS | dated
-        ):
+        assigns = isinstance(statement, ast.Assign | ast.AnnAssign)
+        if assigns and _words(statement) & (words | derived):
             names = (node for node in ast.walk(statement) if isinstance(node, ast.Name))
-            dated.update(name.id for name in names if isinstance(name.ctx, ast.Store))
-    return frozenset(dated)
+            derived.update(name.id for name in names if isinstance(name.ctx, ast.Store))
+    return frozenset(derived)

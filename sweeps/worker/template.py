@@ -20,12 +20,14 @@ import socket
 import sys
 import weakref
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
-from types import FunctionType
+from types import ModuleType
 from typing import Any, NoReturn
 
+from sweeps.code import by_value
 from sweeps.errors import SweepError
 from sweeps.worker import calling, clock, descriptors, forking, generators, printed
 from sweeps.worker.addresses import in_users_terms
@@ -136,7 +138,7 @@ def _import(job: Job, sandbox: Sandbox) -> Any:
         ]
     function = program.load()
     if isinstance(job.program.reference, bytes):
-        _give_a_home(function, sandbox)
+        _settle_in(function, program.paths, sandbox)
     for module in job.preload:
         import_module(module)
     if "trial" in job.supplied:
@@ -155,21 +157,18 @@ def _prepare_torch(torch: Any) -> None:
             thing.atexit &= getattr(pending[1], "__module__", "") != "torch.library"
 
 
-def _give_a_home(function: Any, sandbox: Sandbox) -> None:
-    """A function that came by value has globals, but no module in which `pickle` could find them.
+def _settle_in(function: Any, paths: frozenset[str], sandbox: Sandbox) -> None:
+    """A function that came by value; see `by_value`."""
+    address, layout = sandbox.description.address, sandbox.layout
+    by_value.move_paths(
+        function, paths, lambda path: address + path if layout.copies(path) else path
+    )
+    for name, defined in by_value.definitions(function).items():
+        if name in sys.modules:
+            vars(sys.modules[name]).update(defined)
+        else:
+            sandbox.after_import[name] = partial(_define, defined)
 
-    A `multiprocessing.Pool` needs that.
-    """
-    scope = getattr(getattr(function, "func", function), "__globals__", {})
-    if "__file__" in scope:
-        scope["__file__"] = sandbox.in_copy(scope["__file__"])
-    name = scope.get("__name__", "")
-    defined = {
-        key: value
-        for key, value in scope.items()
-        if isinstance(value, FunctionType | type) and value.__module__ == name
-    }
-    if name in sys.modules:
-        vars(sys.modules[name]).update(defined)
-    else:
-        sandbox.after_import[name] = lambda module: vars(module).update(defined)
+
+def _define(defined: dict[str, Any], module: ModuleType) -> None:
+    vars(module).update(defined)

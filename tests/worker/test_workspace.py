@@ -67,6 +67,25 @@ def test_trials_side_by_side_do_not_score_each_others_models(project):
     assert rows.value.tolist() == [1, 2, 3, 4] and not Path("best.pt").exists()
 
 
+def test_a_scripts_paths_from_its_file_lead_into_the_copy_too(project):
+    source = """
+        import os, sweeps
+        from config import ROOT
+        HERE = os.path.dirname(os.path.abspath(__file__))
+        LOG = HERE + "/log.txt"
+        def save(model=LOG): open(model, "w").close()
+        def job():
+            save(), (ROOT / "best.pt").touch()
+            return os.path.samefile(os.path.dirname(__file__), ".")
+        assert sweeps.run({"experiment": job}, "out").value.item()
+    """
+    project.write("script.py", source)
+    project.write("config.py", "from pathlib import Path\nROOT = Path(__file__).parent")
+    subprocess.run([sys.executable, "script.py"], check=True)
+    assert {path.name for path in Path("out").glob("files/*/*")} == {"log.txt", "best.pt"}
+    assert not Path("log.txt").exists() and not Path("best.pt").exists()
+
+
 def test_a_large_folder_is_real_to_any_program(project):
     for number in range(2100):
         project.write(f"data/{number}.png", "")
