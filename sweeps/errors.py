@@ -1,15 +1,10 @@
 """The errors that users are meant to read, and making text fit to be shown."""
 
-import json
-import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Any
-from urllib.parse import quote, quote_plus
 
-SHORTEST_SECRET = 6  # characters
-SECRET_WORDS = ("KEY", "TOKEN", "SECRET", "PASSWORD")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -38,39 +33,6 @@ def brief(value: object) -> str:
 def printable(text: str) -> str:
     """Text that is safe on a terminal: control codes but newline and tab are spelt out."""
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
-
-
-def masker(variables: Mapping[str, Any]) -> Callable[[str], str]:
-    """A function that replaces secrets in a text by `$NAME`, also where they are encoded.
-
-    Secrets are the values of `variables` (a spec's `env_vars`), a password within one that is a
-    URL, and the values of this process's variables that are named like keys.
-    """
-    named_like_keys = {
-        name: value
-        for name, value in os.environ.items()
-        if len(value) >= 8 and any(word in name.upper() for word in SECRET_WORDS)
-    }
-    names = {}
-    for name, value in [*named_like_keys.items(), *variables.items()]:
-        for secret in (str(value), *re.findall(r"://[^/@:]*:([^/@]+)@", str(value))):
-            if len(secret) >= SHORTEST_SECRET:
-                names.update(dict.fromkeys(_spellings(secret), f"${name}"))
-    longest_first = sorted(names, key=len, reverse=True)
-
-    def mask(text: str) -> str:
-        for spelling in longest_first:
-            text = text.replace(spelling, names[spelling])
-        return text
-
-    return mask
-
-
-def _spellings(secret: str) -> set[str]:
-    raw = os.fsencode(secret)
-    in_urls = {quote(raw), quote(raw, safe=""), quote_plus(raw)}
-    in_urls |= {re.sub("%..", lambda code: code[0].lower(), url) for url in in_urls}
-    return {secret, repr(secret)[1:-1], repr(raw)[2:-1], json.dumps(secret)[1:-1], *in_urls}
 
 
 def refusal(error: Any, key: str, names: Iterable[str] = ()) -> SpecError:

@@ -57,6 +57,7 @@ class Outcome(NamedTuple):
     steps: int = 0  # that it has logged, those before its checkpoint included
     resumable: bool = False  # whether a stopped trial can go on from where it is
     suggested: dict[str, Any] | None = None  # what an Optuna objective asked for; its `cells` too
+    private: dict[str, str] | None = None  # the files that hold a secret, each with its variable
 
 
 def identity(experiment: str, spec_seed: int, phase: str, repeat: int, setting: str) -> str:

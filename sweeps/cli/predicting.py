@@ -38,6 +38,9 @@ def predict(
     ] = None,
     encoding: Annotated[str | None, typer.Option(help="Such as cp1252.")] = None,
     sheet: Annotated[str | None, typer.Option(help="Of a workbook.")] = None,
+    channels: Annotated[
+        str | None, typer.Option(help="classify: `rows` or `columns`, of a sequence's matrix.")
+    ] = None,
 ) -> None:
     """Label sequences, or simulate inputs, with a trained network. Prints CSV.
 
@@ -57,6 +60,7 @@ def predict(
         "header": header,
         "encoding": encoding,
         "sheet": sheet,
+        "channels": channels,
     }
     given = {name: value for name, value in options.items() if value is not None}
     print(formats.csv(api.predict(folder, file, trial, **given)))

@@ -45,7 +45,7 @@ def run(
     if runner.is_large(plan):
         del plan
         runner.release_memory()
-    display.conclude(finished := Run(path))
+    display.conclude(finished := Run(path, masked=True))
     raise typer.Exit(runner.exit_code(finished))
 
 

@@ -6,6 +6,7 @@ this module: keep it light.
 """
 
 import functools
+import inspect
 import os
 import re
 import stat
@@ -15,6 +16,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
+from types import FrameType
 from typing import Any, NamedTuple
 
 from sweeps.code import libraries
@@ -27,6 +29,8 @@ LISTED = "listed"  # a folder
 WROTE = "wrote"  # a real file or folder, outside the copy
 SCANNED = "scanned"  # a file of the copy that any program read; "" if some may have been missed
 STARTED = "started"  # a program that is not Python, so that what it looks for is not seen
+VARIABLE = "variable"  # one that the user's own code has read
+RESTARTED = "restarted"  # a trial whose checkpoint was of no more use
 LIBRARY = "library"  # its name; its version
 SPENT = "spent"  # what time went into; the seconds
 NEW_INTERPRETER = "new interpreter"  # why trials are not forked
@@ -46,6 +50,12 @@ _HERE = os.path.dirname(os.path.dirname(__file__))  # noqa: PTH120
 _SYSTEM = ("/proc/", "/sys/", "/dev/fd/", f"{sysconfig.get_path('stdlib')}/", f"{_HERE}/")
 _INSTALLED = re.compile(r"/(site-packages|dist-packages|__pycache__|rnn_kernels)(/|$)")
 _IMPORTERS = ("importlib", "importlib_metadata", "_frozen_importlib_external", "pkg_resources")
+# Where libraries keep their caches, settings and keys. What the user's own code opens there counts.
+_PERSONAL = re.compile(
+    re.escape(os.path.expanduser("~").rstrip("/"))  # noqa: PTH111
+    + r"/(\.(cache|config|local|aws|ssh|netrc|ray|nv|triton|matplotlib|keras|gitconfig)|Library/)"
+)
+_PYTHONS = ("<frozen ", f"{sysconfig.get_path('stdlib')}/")
 _stat = os.stat
 
 
@@ -116,6 +126,7 @@ class Observer:
         sys.addaudithook(hear)
         for name in ("stat", "lstat", "access"):
             _announce_calls(name, hear)
+        self._watch_variables()
         for name in COMPILED.keys() & sys.modules.keys():
             announce_reads(name)
 
@@ -145,6 +156,30 @@ class Observer:
             versions = {name: libraries.version_of(name) for name in new}
         if found := [Observation(LIBRARY, *each) for each in versions.items() if each[1]]:
             self.send(found)
+
+    def _watch_variables(self) -> None:
+        """Copying the whole environment reads none, unless the same function names one."""
+        kind, copied = type(os.environ), set()
+        get, iterate = kind.__getitem__, kind.__iter__
+
+        def getting(environ: Any, name: Any) -> Any:
+            if (
+                type(name) is str
+                and (VARIABLE, name) not in self.seen
+                and (frame := _users_frame())
+            ):
+                if name not in copied or name in frame.f_code.co_consts:
+                    self.seen.add((VARIABLE, name))
+                    self.send([Observation(VARIABLE, name)])
+                copied.discard(name)
+            return get(environ, name)
+
+        def iterating(environ: Any) -> Any:
+            if _users_frame():
+                copied.update(iterate(environ))
+            return iterate(environ)
+
+        kind.__getitem__, kind.__iter__ = getting, iterating  # type: ignore[method-assign]
 
     def _open(self, path: Any, _: Any, flags: int) -> None:
         if isinstance(path, int):
@@ -205,6 +240,8 @@ class Observer:
         if _is_installed(path) or (place := self.locate(path)) is None:
             return
         original, in_copy = place
+        if _PERSONAL.match(path) and not in_copy and not _users_frame():
+            return
         if holder(original, self.layout.shared):
             in_copy = False
             # They may be millions, and the driver watches them all anyway.
@@ -254,6 +291,20 @@ def announce_reads(module: str) -> None:
             reader.__init__ = announcing(reader.__init__, 1)  # type: ignore[misc]
         else:
             setattr(sys.modules[module], name, announcing(reader, 0))
+
+
+def _users_frame() -> FrameType | None:
+    """The caller, if that is the user's own code, directly or through Python's own modules."""
+    frame = inspect.currentframe()
+    while frame and (frame.f_globals is globals() or _is_pythons(frame.f_code.co_filename)):
+        frame = frame.f_back
+    file = frame.f_code.co_filename if frame else _HERE
+    return None if file.startswith(_PYTHONS) or _is_installed(file) else frame
+
+
+def _is_pythons(file: str) -> bool:
+    """Such a module acts for its caller, unless it is being imported."""
+    return file.startswith(_PYTHONS) and "importlib" not in file and not _INSTALLED.search(file)
 
 
 def _state(path: Any) -> Any:

@@ -31,6 +31,7 @@ from sweeps.code.snapshot import (
 )
 from sweeps.code.sources import is_local
 from sweeps.errors import SpecError
+from sweeps.masking import Secrets
 
 MAX_ENTRIES = 20_000  # files and folders
 MAX_BYTES = 500 * 10**6
@@ -41,6 +42,7 @@ OUTSIDE = "it lies outside the project"
 RESULTS = "it is a results folder"
 UNREADABLE = "it cannot be read"
 NOT_SHIPPED = "git ignores it"
+SECRET = "it holds a secret"
 
 _RESULTS_HOLD = (".inputs", ".index", ".staging", "trials.parquet")  # beside sweep.json
 _RESULTS_NAMES = {"sweep.json", "study.journal", "report.html", ".checkpoints", ".lock"}
@@ -64,7 +66,8 @@ def refuse_large(program: Program, choice: Choice) -> None:
         _Survey(program, choice)
 
 
-def take_snapshot(program: Program, choice: Choice) -> Snapshot:
+def take_snapshot(program: Program, choice: Choice, secrets: Secrets | None = None) -> Snapshot:
+    """secrets: a file that holds one, as the spec may, goes to a cluster only if it is wanted."""
     if program.is_built_in:
         return Snapshot()
     survey, content, starts = _Survey(program, choice), bytearray(), {}
@@ -78,6 +81,15 @@ def take_snapshot(program: Program, choice: Choice) -> Snapshot:
         except OSError:
             entries[path], survey.withheld[path] = Entry(GUARD), UNREADABLE
         else:
+            if (
+                choice.to_cluster
+                and secrets
+                and not survey.is_wanted(path)
+                and secrets.held_by(file)
+            ):
+                survey.withhold(path, SECRET)
+                del entries[path]
+                continue
             starts[path], entries[path] = len(content), entries[path]._replace(size=len(file))
             content += file
     in_order = dict(sorted(entries.items()))
@@ -114,7 +126,7 @@ def explain_absence(path: str, reason: str, home: str) -> str:
     """For a trial that has looked for something that was left out of its copy unasked."""
     name = os.path.relpath(path, home)
     advice = f"`shared: [{name}]` to the spec, and trials get the real one"
-    if reason == NOT_SHIPPED:
+    if reason in (NOT_SHIPPED, SECRET):
         advice = f"`include: [{name}]` to the spec to ship it"
     elif reason == OUTSIDE:
         advice += f"; or `include: [{name}]`, and each gets a copy"
@@ -154,6 +166,7 @@ class _Survey:
         self.shared = {*shared, *map(os.path.realpath, shared)}
         self.staying: set[str] = set()
         self.wanted = {*code, *included, *(joined(home, text) for text in choice.named)}
+        self.wanted -= {home, *parents_of(home)}  # which "" or "." would name
         if choice.to_cluster:
             self.staying = _ignored_by_git(self.root)
         self.above_wanted = {folder for path in self.wanted for folder in parents_of(path)}
@@ -170,6 +183,15 @@ class _Survey:
         if self.total > MAX_ENTRIES or self.sizes.total() > MAX_BYTES:
             raise SpecError(self._refusal())
         self._add_folders_above([home, *code, *roots, *shared], code)
+
+    def is_wanted(self, path: str) -> bool:
+        """Whether it is code, or the spec names it."""
+        return not self.wanted.isdisjoint([path, *parents_of(path)])
+
+    def withhold(self, path: str, reason: str) -> None:
+        """From a cluster. A hidden file holds keys or settings, which a trial can do without."""
+        if not Path(path).name.startswith("."):
+            self.withheld[path] = reason
 
     def _path(self, text: str) -> str:
         return joined(self.home, text)
@@ -204,8 +226,7 @@ class _Survey:
             return
         staying = (staying or path in self.staying) and path not in self.wanted
         if staying and path not in self.above_wanted:
-            if not name.startswith("."):  # keys and settings, which a cluster should lack
-                self.withheld[path] = NOT_SHIPPED
+            self.withhold(path, NOT_SHIPPED)
             return
         try:
             status = os.lstat(real)

@@ -1,6 +1,8 @@
 """Decides whether a task that ended without an outcome is run again, or is at fault."""
 
+import math
 from collections import Counter
+from dataclasses import dataclass
 
 from sweeps.trial import Task
 from sweeps.worker.job import Death
@@ -41,14 +43,40 @@ class Deaths:
 
 
 class Crowding:
-    """Runs fewer tasks at once on the nodes where memory has run out."""
+    """Runs fewer tasks at once on the nodes where memory or room has run out, for a while."""
 
     def __init__(self) -> None:
-        self.limits: dict[str, int] = {}  # on busy actors, by node
-        self.given_up = 0  # actors, on all nodes together
+        self.nodes: dict[str, _Limit] = {}
+
+    @property
+    def given_up(self) -> int:
+        """Actors, on all nodes together."""
+        return sum(limit.usual - limit.busy for limit in self.nodes.values())
+
+    def limit(self, node: str) -> float:
+        limit = self.nodes.get(node)
+        return limit.busy if limit and limit.busy < limit.usual else math.inf
 
     def relieve(self, node: str, busy: int) -> None:
-        """A task was killed there while that many were running."""
-        limit = self.limits.get(node, busy)
-        self.limits[node] = max(min(limit, busy) - 1, 1)
-        self.given_up += limit - self.limits[node]
+        """A task has run out there while that many were running."""
+        limit = self.nodes.setdefault(node, _Limit(busy, busy))
+        if limit.has_risen:  # too early, so wait longer this time
+            limit.patience, limit.has_risen = 2 * limit.patience, False
+        limit.busy, limit.calm = max(min(limit.busy, busy) - 1, 1), 0
+        limit.usual = max(limit.usual, busy)
+
+    def ended(self, node: str) -> None:
+        """A task has ended there with what it needed."""
+        if limit := self.nodes.get(node):
+            limit.calm += 1
+            if limit.calm >= limit.patience and limit.busy < limit.usual:
+                limit.busy, limit.calm, limit.has_risen = min(2 * limit.busy, limit.usual), 0, True
+
+
+@dataclass
+class _Limit:
+    usual: int  # busy actors on the node, before any ran out
+    busy: int  # the most that may be now
+    calm: int = 0  # tasks that have ended since it last changed
+    patience: int = 2  # how many must, for it to double
+    has_risen: bool = False

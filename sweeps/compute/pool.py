@@ -42,7 +42,9 @@ class Listener(Protocol):
 
     def logged(self, task: Task, first: int, steps: list[dict[str, Any]]) -> None: ...
 
-    def saved(self, trial: str, step: int, checkpoint: bytes | Path) -> None: ...
+    def saved(
+        self, trial: str, step: int, secret: str | None, checkpoint: bytes | Path
+    ) -> None: ...
 
     def observed(self, trial: str, observed: Any) -> None:
         """`trial` is the one that was running; empty between trials."""
@@ -70,6 +72,7 @@ class Pool:
         self.allowed = self.most = 0  # actors: the limit now, and the most there have been
         self.waiting: str | None = None  # why there are none
         self.stopping, self.start_more = False, True
+        self.out_of_room: str | None = None  # where, if that has stopped the run
         self.one_at_a_time = False  # for as long as its owner says
 
     @property
@@ -182,7 +185,7 @@ class Pool:
             self._send(slot, self.backlog.take(min(int(self.sizer.size), share)))
 
     def _has_room(self, slot: Slot) -> bool:
-        return len(self.busy_by_node[slot.node]) < self.crowding.limits.get(slot.node, math.inf)
+        return len(self.busy_by_node[slot.node]) < self.crowding.limit(slot.node)
 
     def _send(self, slot: Slot, tasks: list[Task]) -> None:
         self.sizer.packs += 1
@@ -279,6 +282,7 @@ class Pool:
             if kind == scratch.ENDED:
                 task, outcome = slot.pack.popleft(), Outcome._make(content)
                 slot.returned += 1
+                self.crowding.ended(slot.node)
                 self.sizer.succeeded |= outcome.status != "failed"
                 if self.stopping and outcome.status in FAILURES:
                     continue  # the signal that stops us may have reached it, or what it uses
@@ -317,8 +321,10 @@ class Pool:
         """Has the task run again, or returns the call that stores its failure."""
         if self.stopping:
             return []
-        if death.cause == "memory" and slot.crowded:
-            self.crowding.relieve(slot.node, len(self.busy_by_node[slot.node]) + 1)
+        if death.cause in ("memory", "disk") and slot.crowded:
+            self.crowding.relieve(slot.node, max(len(self.busy_by_node[slot.node]) + 1, 2))
+        elif death.cause == "disk":
+            self.stopping, self.out_of_room = True, death.detail
         elif error := self.deaths.verdict(task, death):
             job = self.connection.job
             status, seconds = (
@@ -327,6 +333,7 @@ class Pool:
             seed = trial.seed(job.seed, task.phase, task.repeat)
             files, printed = dict(death.files), death.printed or slot.printed
             outcome = Outcome(seed, status, error, seconds, "", {}, {}, files, printed)
+            outcome = outcome._replace(private=death.private)
             return [(self.listener.ended, task, outcome)]
         for file in death.files.values():
             if isinstance(file, Path):

@@ -33,9 +33,12 @@ def download(actor: Any, events: list[Event], new_file: Callable[[], Path]) -> l
     def fetch(blob: bytes | Path) -> bytes | Path:
         if isinstance(blob, bytes):
             return blob
+        start = None
         with (target := new_file()).open("wb") as file:
-            while file.write(ray.get(actor.take.remote(blob, file.tell()))) == CHUNK:
-                pass
+            while start != 0:  # from its end
+                start, chunk = ray.get(actor.take.remote(blob, start))
+                file.seek(start)
+                file.write(chunk)
         return target
 
     here = []

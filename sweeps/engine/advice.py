@@ -1,15 +1,16 @@
-"""Notices where a sweep wastes time or room, and says once what to set."""
+"""What a run says once about its trials: time or room that they waste, and what they hold."""
 
 import os
 from collections import Counter
 from pathlib import Path
 
-from sweeps.code.observing import NEW_INTERPRETER, PROBED, SPENT, Observed
+from sweeps.code.observing import NEW_INTERPRETER, PROBED, RESTARTED, SPENT, Observed
 from sweeps.planning.plan import Plan
-from sweeps.trial import Outcome
+from sweeps.trial import Outcome, Task
 
 WORTH_SAYING = 2.0  # seconds that could have been saved
 LEAST_TRIALS = 3
+MAX_NOTES = 20
 LARGE_BYTES = 2**20
 SAMPLE_BYTES = 2**16  # of a file's start and end, which tell two models apart
 REUSE = (
@@ -27,6 +28,7 @@ class Advice:
         self.seconds: Counter[str] = Counter()  # whole trials, and what went into no training
         self.obstacle = ""  # to forking
         self.told_of_time = False
+        self.told: set[str] = set()
         self.trials = 0
         self.missed: set[str] = set()  # files that trials looked for in vain
         self.common: dict[str, tuple[int, bytes]] | None = None  # large files that all have made
@@ -35,12 +37,32 @@ class Advice:
         for kind, name, detail, in_copy, _ in observed:
             if kind == SPENT:
                 self.seconds[name] += detail
+            elif kind == RESTARTED:
+                self._say("A checkpoint no longer loads in this code, so its trial starts again.")
             elif kind == NEW_INTERPRETER:
                 self.obstacle = name
             elif kind == PROBED and in_copy and detail is None and self.common != {}:
                 self.missed.add(os.path.relpath(name, self.plan.origin.home))
 
-    def ended(self, outcome: Outcome) -> None:
+    def keeps_private(self, what: str, variable: str) -> None:
+        self._say(f"{what} holds ${variable}. It is stored as it is, and stays out of mirrors.")
+
+    def holds_secrets(self, columns: dict[str, str]) -> None:
+        for name, variable in columns.items():
+            self._say(
+                f"The column {name} holds ${variable}. `show` and reports mask it, but it is "
+                "stored and mirrored as it is."
+            )
+
+    def ended(self, task: Task, outcome: Outcome) -> None:
+        for name, variable in outcome.private.items() if outcome.private else ():
+            self.keeps_private(f"The file {name}", variable)
+        is_empty = not (outcome.metrics or outcome.tables or outcome.files)
+        if is_empty and outcome.status == "ok" and task.shards == 1:
+            self._say(
+                f"{self.plan.program.name} gave no metric, table or file. Is a `return` missing? "
+                "Return a number or a dict, or call `sweeps.log`."
+            )
         if self.common != {} and outcome.status == "ok":
             self._compare_files(outcome.files)
         if self.seconds["trial"] and not self.told_of_time:
@@ -63,6 +85,11 @@ class Advice:
             f"stored. If that is a download or a cache, {remedy} would save {self.trials - 1:,} "
             "of them."
         ]
+
+    def _say(self, note: str) -> None:
+        if note not in self.told and len(self.told) < MAX_NOTES:
+            self.told.add(note)
+            self.notes.append(note)
 
     def _compare_files(self, files: dict[str, bytes | Path]) -> None:
         """Models also have one name and size. A download is equal, or was first looked for."""

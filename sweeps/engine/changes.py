@@ -1,13 +1,10 @@
 """Keeps results of different code or data apart: what has changed since the stored trials ran."""
 
-import hashlib
 import os
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sweeps.code.importing import expanded
 from sweeps.code.program import Program, released_revision
 from sweeps.code.syntax import is_code
 from sweeps.engine import marks
@@ -17,8 +14,6 @@ from sweeps.planning.spelling import MORE
 from sweeps.protocol import Options
 from sweeps.storage.manifest import Manifest
 from sweeps.values import digest
-
-HASH_ROUNDS = 20_000  # a variable may be a password, so its digest must be slow to guess from
 
 
 class Changes(NamedTuple):
@@ -32,11 +27,8 @@ class Changes(NamedTuple):
 
 def compare(plan: Plan, watch: Watch, manifest: Manifest) -> Changes:
     program, stored = plan.program, manifest.code
-    salt = stored.get("salt") or os.urandom(8).hex()
     record = {
         **_code_record(program, plan.options),
-        "salt": salt,
-        "variables": _variable_marks(plan.spec.variables, salt),
         "objects": stored.get("objects", {}) | plan.parameters.attachments.marks,
     }
     if not manifest.experiment:
@@ -51,9 +43,8 @@ def compare(plan: Plan, watch: Watch, manifest: Manifest) -> Changes:
         code = list(_changes_since_format_1(plan, manifest))
     assigned = _unequal(stored.get("assigned", {}), record["assigned"])
     code += [f"the value that is set for {name}" for name in assigned]
-    variables = _unequal(stored.get("variables", record["variables"]), record["variables"])
     defaults = _changed_defaults(plan, manifest)
-    found = [*code, *watch.changed, *(f"the variable {name}" for name in variables)]
+    found = [*code, *watch.changed, *(f"the variable {name}" for name in watch.variables.changed)]
     found += [f"the default of {name}" for name in defaults]
 
     revision = manifest.revision
@@ -134,19 +125,6 @@ def _changed_defaults(plan: Plan, manifest: Manifest) -> list[str]:
     if "digest" not in manifest.code:  # format 1 left out the types within a value
         now = {name: text.partition(MORE)[0] for name, text in now.items()}
     return [name for name, was in manifest.defaults.items() if now.get(name, was) != was]
-
-
-def _variable_marks(variables: Mapping[str, str], salt: str) -> dict[str, str]:
-    """Search paths count as they are written, since `${PATH}` differs between any two shells."""
-    values = expanded(variables, os.environ) | {
-        k: v for k, v in variables.items() if k.endswith("PATH")
-    }
-    return {name: _slow_digest(value, salt) for name, value in values.items()}
-
-
-@lru_cache(maxsize=256)
-def _slow_digest(value: str, salt: str) -> str:
-    return hashlib.pbkdf2_hmac("sha256", os.fsencode(value), salt.encode(), HASH_ROUNDS, 8).hex()
 
 
 def _unequal(was: Mapping[str, str], now: Mapping[str, str]) -> list[str]:

@@ -96,6 +96,11 @@ class Execution:
         if requests.count:
             self.progress.say(f"Stopped at {standing}, all saved.")
             raise KeyboardInterrupt
+        if pool.out_of_room:
+            raise SweepError(
+                f"{pool.out_of_room}, so the run has stopped at {standing}. Free some room, or set "
+                "TMPDIR to a larger disk, and run it again: nothing is lost."
+            )
         if pool.stopping:
             self.progress.say(f"The time limit came at {standing}. Run it again to go on.")
 
@@ -112,6 +117,7 @@ class Execution:
             manifest.progress = self.state()
         self.damaged = False
         self.scheduler.committed()
+        self.advice.holds_secrets(self.recorder.secret_columns)
         for notes in (self.scheduler.notes, self.watch.notes, self.advice.notes):
             while notes:
                 self.progress.say(notes.pop(0))
@@ -155,9 +161,11 @@ class Execution:
         self.recorder.steps.add(task.trial, first, steps)
         self.scheduler.logged(task, first, steps)
 
-    def saved(self, trial: str, step: int, checkpoint: bytes | Path) -> None:
+    def saved(self, trial: str, step: int, secret: str | None, checkpoint: bytes | Path) -> None:
         self.watch.settle(trial, failed=False)
-        self.recorder.checkpoints.replace(trial, (step, checkpoint))
+        self.recorder.checkpoints.replace(trial, (step, checkpoint, bool(secret)))
+        if secret:
+            self.advice.keeps_private("A checkpoint", secret)
 
     def observed(self, trial: str, observed: Any) -> None:
         self.watch.add(trial, observed)
@@ -166,7 +174,7 @@ class Execution:
     def ended(self, task: Task, part: Outcome) -> None:
         self._first_trial_is_under_way()
         self.watch.settle(task.trial, failed=part.status in FAILURES)
-        self.advice.ended(part)
+        self.advice.ended(task, part)
         if self.latest:
             self.latest.pop(task.trial, None)
         if (outcome := self.recorder.record(task, part)) is None:
@@ -187,7 +195,7 @@ class Execution:
 
     def _work(self, pool: "Pool", requests: StopRequests) -> None:
         limit = self.plan.spec.time_limit
-        while pool.active and not requests.count:
+        while pool.active and not (requests.count or pool.stopping):
             if limit and self.scheduler.hurry(limit - (time.monotonic() - self.started_at)):
                 return
             pool.step(0.1, start_more=not self.backlog or self.failing.may_start_more())
@@ -222,6 +230,7 @@ class Execution:
             self.progress.update(self.state())
 
     def _running(self) -> list[dict[str, Any]]:
+        mask = self.recorder.secrets.mask
         described, fixed = [], {"trial", *self.plan.spec.params}
         for task, seconds, printed in self.pool.running()[:MAX_RUNNING] if self.pool else ():
             step, metrics = self.latest.get(task.trial, (0, {}))
@@ -231,7 +240,10 @@ class Execution:
                     "setting": {k: v.cell for k, v in task.setting.items() if k not in fixed},
                     "repeat": task.repeat,
                     "step": step,
-                    "metrics": dict(list(metrics.items())[:50]),
+                    "metrics": {
+                        name: mask(value) if isinstance(value, str) else value
+                        for name, value in list(metrics.items())[:50]
+                    },
                     "printed": printed,
                     "seconds": seconds,
                 }

@@ -11,13 +11,10 @@ from sweeps.code.project import joined
 from sweeps.code.snapshot import holder
 from sweeps.planning.plan import Plan
 
-# What libraries read for themselves: the system's files, caches, and keys that are renewed.
+# What libraries read for themselves: the system's files, and keys that are renewed.
 SYSTEM = re.compile(
     r"/(dev(?!/shm)|etc|lib|lib64|bin|sbin|System|Library|var/(cache|log)|(var/)?run/secrets)/"
     r"|/usr/(local/)?(lib|lib64|share|bin|sbin|include|cuda)|/dev/shm/(sem\.|psm_|torch_|joblib)"
-)
-IN_HOME = re.compile(
-    r"\.(cache|config|local|aws|ssh|netrc|ray|nv|triton|matplotlib|keras|gitconfig)|Library/"
 )
 ANYWHERE = re.compile(
     r"/(\.git|__pycache__|torchinductor_\w+|rnn_kernels)(/|$)|\.nb[ic]$|/\.DS_Store$"
@@ -60,10 +57,8 @@ class Places:
             return False
         if holder(path, (self.root, *self.layout.roots, *self.layout.shared)):
             return True
-        home = f"{Path.home()}/"
-        personal = path.startswith(home) and IN_HOME.match(path, len(home))
         python = holder(path, (f"{sys.base_prefix}/lib", f"{sys.prefix}/bin"))
-        return not (personal or python or SYSTEM.match(f"{path}/"))
+        return not (python or SYSTEM.match(f"{path}/"))
 
     def is_common(self, folder: str) -> bool:
         """Whether all sorts of programs keep their files there."""

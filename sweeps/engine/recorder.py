@@ -8,9 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sweeps.engine.unfinished import Checkpoints, StepRecorder
-from sweeps.errors import masker
 from sweeps.planning.plan import Plan
-from sweeps.storage import columns
+from sweeps.storage import columns, secret_cells
 from sweeps.storage.store import Store
 from sweeps.trial import FAILURES, Outcome, Task
 from sweeps.values import pivot
@@ -27,9 +26,11 @@ class Recorder:
     def __init__(self, plan: Plan, store: Store, replaceable: set[str]) -> None:
         """The rows of the trials in `replaceable` stay until new ones take their place."""
         self.plan, self.store, self.replaceable = plan, store, replaceable
-        self.steps, self.checkpoints = StepRecorder(store), Checkpoints(store)
+        self.steps, self.checkpoints = StepRecorder(store, self._add), Checkpoints(store)
         self.finished: dict[str, Finished] = {}  # by trial, since one may pause twice in a second
         self.fresh_shards: list[Finished] = []
+        self.secrets = plan.secrets
+        self.secret_columns: dict[str, str] = {}  # each with the variable whose value it holds
         self.unsaved_bytes = 0
         self.abandoned: set[str] = set()  # trials of which a shard has failed; the rest go on
         self.shards = {
@@ -94,9 +95,13 @@ class Recorder:
         self.checkpoints.write()
         if finished:
             self._write_outputs(finished)
-            self.store.add("trials", self._rows(finished))
+            self._add("trials", self._rows(finished))
         self.replaceable.difference_update(replaced)
         self.replaceable.update(t.trial for t, outcome in finished if outcome.status == "stopped")
+
+    def _add(self, table: str, rows: pa.Table) -> None:
+        self.secret_columns |= secret_cells.note(self.store.manifest, rows, self.secrets)
+        self.store.add(table, rows)
 
     def _record_shard(self, task: Task, outcome: Outcome) -> Outcome | None:
         if outcome.status in FAILURES:
@@ -115,7 +120,7 @@ class Recorder:
     def _stage_shards(self) -> None:
         store = self.store
         for task, outcome in self.fresh_shards:
-            store.add_files(task.trial, outcome.files, replace=False)
+            store.add_files(task.trial, outcome.files, False, outcome.private or ())
             parts = {name: store.stage(content) for name, content in outcome.tables.items()}
             record = {"outcome": _bare(outcome)._asdict(), "parts": parts}
             store.manifest.staged.setdefault(task.trial, {})[str(task.shard)] = record
@@ -129,13 +134,13 @@ class Recorder:
                     self._adopt_shards(task)
                 continue
             if outcome.files or task.trial in self.replaceable:
-                self.store.add_files(task.trial, outcome.files)
+                self.store.add_files(task.trial, outcome.files, True, outcome.private or ())
             for name, table in outcome.tables.items():
                 tables[name].append(table.add_column(0, "trial", pa.repeat(task.trial, len(table))))
         if texts := {task.trial: outcome.printed for task, outcome in finished if outcome.printed}:
             tables["printed"].append(pa.table({"trial": [*texts], "text": [*texts.values()]}))
         for name, pieces in tables.items():
-            self.store.add(name, columns.concatenate(pieces))
+            self._add(name, columns.concatenate(pieces))
 
     def _adopt_shards(self, task: Task) -> None:
         records = self.store.manifest.staged.pop(task.trial)
@@ -150,12 +155,11 @@ class Recorder:
             error="\n".join(dict.fromkeys(shard.error for shard in shards if shard.error)) or None,
             printed="".join(shard.printed for shard in shards),
         )
-        mask = masker(self.plan.spec.variables)
         try:
             joined = outputs.joined_metrics(self.plan.options, [shard.metrics for shard in shards])
             metrics, finite = outputs.metric_cells(joined)
         except Exception:
-            error = outputs.storable(mask(traceback.format_exc()))
+            error = outputs.storable(self.secrets.mask(traceback.format_exc()))
             return whole._replace(status="failed", error=error, metrics={})
         return whole._replace(status="ok" if finite else "diverged", metrics=metrics)
 

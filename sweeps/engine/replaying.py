@@ -93,7 +93,10 @@ def rerun(call: Call) -> Result:
 
 def _run_here(job: Job, orders: list[Order]) -> Iterator[Outcome]:
     with tempfile.TemporaryDirectory() as folder, generators.undisturbed():
-        sandbox, function = Sandbox(Description(folder, "", Layout(), [], 0)), job.program.load()
+        sandbox, function = (
+            Sandbox(Description(folder, "", Layout(), [], [], 0)),
+            job.program.load(),
+        )
         with closing(sandbox.scratch):
             for order in orders:
                 clock = Clock(None)

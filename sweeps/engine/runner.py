@@ -118,7 +118,8 @@ def carry_out(
             changes = compare(plan, watch, Manifest())
         for note in plan.program.assignments.notes:
             progress.say(note)
-        plan = replace(plan, revision=changes.revision)
+        generation = store.manifest.code.get("generation", 0) + bool(changes.found)
+        plan = replace(plan, revision=changes.revision, generation=generation)
         _declare(plan, store, watch, changes)
         trust.grant(path, store.manifest)
         survey = take_survey(plan, store.folder(), store.manifest, choices.retry)
@@ -204,8 +205,7 @@ def _declare(plan: Plan, store: Store, watch: Watch, changes: Changes) -> None:
         watch.save(store)
         add_columns(plan.parameters, store)
         manifest.plan, manifest.studies, manifest.winners = f"{digest(ids)}.ids", [], []
-        if changes.found:
-            manifest.staged, manifest.checkpoints = {}, {}  # one trial never mixes two revisions
+        manifest.code["generation"] = plan.generation
         store.add_input(manifest.plan, ids)
         for name, content in plan.parameters.attachments.kept.items():
             store.add_input(name, content)

@@ -2,6 +2,7 @@
 
 import io
 from collections import defaultdict
+from collections.abc import Callable
 from functools import reduce
 from itertools import chain, repeat
 from operator import or_
@@ -17,12 +18,15 @@ from sweeps.values import pivot
 
 _TYPES = {"trial": pa.string(), "step": pa.int64()}
 
+Checkpoint = tuple[int, bytes | Path, bool]  # its step, its content, and whether it holds a secret
+
 
 class StepRecorder:
     """Keeps the `progress` table: each step of a trial once, however often the trial went back."""
 
-    def __init__(self, store: Store) -> None:
-        self.store = store
+    def __init__(self, store: Store, add: Callable[[str, pa.Table], None]) -> None:
+        """add: appends rows to one of the store's tables."""
+        self.store, self.add_rows = store, add
         self.unsaved: dict[str, tuple[int, list[dict[str, Any]]]] = {}  # first step, and metrics
         self.unsaved_steps = 0
         self.complete: list[str] = []  # trials that will not run again
@@ -53,7 +57,7 @@ class StepRecorder:
             each = [pc.field("trial").isin(t) & (pc.field("step") >= s) for s, t in again.items()]
             self.store.remove("progress", reduce(or_, each))
         if self.unsaved_steps:
-            self.store.add("progress", self._rows())
+            self.add_rows("progress", self._rows())
         last = {trial: first + len(steps) - 1 for trial, (first, steps) in unsaved.items()}
         manifest.logged = manifest.logged | last
         for trial in self.complete:
@@ -76,12 +80,12 @@ class Checkpoints:
 
     def __init__(self, store: Store) -> None:
         self.store = store
-        self.unsaved: dict[str, tuple[int, bytes | Path] | None] = {}  # None: to be dropped
+        self.unsaved: dict[str, Checkpoint | None] = {}  # None: to be dropped
 
     def __contains__(self, trial: str) -> bool:
         return trial in self.unsaved or trial in self.store.manifest.checkpoints
 
-    def replace(self, trial: str, checkpoint: tuple[int, bytes | Path] | None) -> None:
+    def replace(self, trial: str, checkpoint: Checkpoint | None) -> None:
         if (older := self.unsaved.get(trial)) and isinstance(older[1], Path):
             older[1].unlink()
         self.unsaved[trial] = checkpoint

@@ -25,6 +25,7 @@ from sweeps.engine.listings import Listings
 from sweeps.engine.named_files import NamedFiles
 from sweeps.engine.places import NOTES, Places
 from sweeps.engine.sharing import SharedFiles
+from sweeps.engine.variables import Variables
 from sweeps.engine.versions import Versions
 from sweeps.errors import SweepError
 from sweeps.planning.plan import Plan
@@ -46,6 +47,7 @@ class Watch:
         self.notes: list[str] = []  # for the user
         self.places = Places(plan, results, manifest.code.get("root"))
         self.versions = Versions(plan, manifest, self.notes)
+        self.variables = Variables(plan, manifest)
         self.modules = set(plan.program.sources.modules.values())  # which `changes` compares
         self.ignores_code = plan.options.revision is not None
         self.collisions = Collisions(time.time_ns())
@@ -74,6 +76,8 @@ class Watch:
             kind, name = each.kind, each.name
             if kind == observing.LIBRARY:
                 self.versions.add(name, each.detail)
+            elif kind == observing.VARIABLE:
+                self.variables.add([name])
             elif kind == observing.STARTED:
                 self.unseen = True
             elif kind == observing.SCANNED:
@@ -124,6 +128,7 @@ class Watch:
         self.files.save(manifest)
         self.named.save(manifest)
         self.versions.save(manifest)
+        self.variables.save(manifest)
         manifest.code |= {"root": self.places.root, "unseen": self.unseen}
         for format_2 in ("named", "folders"):
             manifest.code.pop(format_2, None)
@@ -200,9 +205,10 @@ class Watch:
     def _add_scanned(self, path: str) -> None:
         """Some program has read a file of its copy; any of them, if the path is empty."""
         paths = [path] if path else [p for p in self.snapshot.starts if not p.endswith(NOTES)]
-        for each in filter(self._counts, paths):
+        for each in filter(self._counts, self.snapshot.starts.keys() & paths):
             self.unseen |= not (each in self.read_by_python or is_code(each))
             self.files.add_copied(each)
+            self.variables.add_script(each, self.snapshot.read(each))
 
     def _add_search(self, search: Observation) -> None:
         """A trial has looked for a file, or listed a folder."""

@@ -46,8 +46,8 @@ class Classifier:
         """A row for each sequence: its `label` and `score_<class>`, or a numeric `prediction`.
 
         data: a path, a DataFrame, or a list or array of sequences.
-        options: `sequence`, `label`, `record`, `separator`, `decimal`, `header`, `encoding` and
-            `sheet`, where a table differs from the training table.
+        options: `sequence`, `label`, `record`, `channels`, `separator`, `decimal`, `header`,
+            `encoding` and `sheet`, where a table differs from the training table.
 
         The index is the row where the sequence starts.
         """

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -10,8 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sweeps import trial
+from sweeps.code.importing import expanded
 from sweeps.code.program import Program, name_of
 from sweeps.code.snapshot import Snapshot
+from sweeps.masking import Secrets, env_files_around
 from sweeps.planning.parameters import Parameters, Setting, text_of
 from sweeps.planning.spec import Origin, Spec
 from sweeps.protocol import Options
@@ -49,10 +52,15 @@ class Plan:
     shards: NDArray[np.int64]  # and their numbers of shards
     space: "Space | None"
     snapshot: Snapshot
+    generation: int = 0  # how many changes its results folder has accepted with --keep
 
     @property
     def options(self) -> Options:
         return self.parameters.options
+
+    @property
+    def secrets(self) -> Secrets:
+        return secrets_of(self.spec, self.origin)
 
     @property
     def reuses_processes(self) -> bool:
@@ -101,6 +109,10 @@ class Plan:
         if assigned := self.program.assignments.content:
             extra["assigned"] = f"{digest(assigned)}.assigned"
         return {"experiment": name, **_printable(spec), "views": list(views), **extra}
+
+
+def secrets_of(spec: Spec, origin: Origin) -> Secrets:
+    return Secrets(expanded(spec.variables, os.environ), env_files_around(origin.workdir))
 
 
 def setting_at(axes: list[list[Setting]], index: int) -> Setting:

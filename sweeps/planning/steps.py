@@ -16,7 +16,7 @@ from sweeps.errors import SpecError, suggestion
 from sweeps.planning import grid
 from sweeps.planning.attachments import Attachments, ReadTrial
 from sweeps.planning.parameters import Parameters, Setting, text_of
-from sweeps.planning.plan import GridTrials, Plan, setting_at
+from sweeps.planning.plan import GridTrials, Plan, secrets_of, setting_at
 from sweeps.planning.signature import signature_of
 from sweeps.planning.spec import Origin, Spec
 
@@ -58,7 +58,8 @@ def make_plan(
     trials = GridTrials.none() if spec.search else _enumerate(spec, points, parameters)
     if snapshot is None:
         named = parameters.texts | (program.command.texts if program.command else set())
-        snapshot = project.take_snapshot(program, files._replace(named=named))
+        secrets = secrets_of(spec, origin)
+        snapshot = project.take_snapshot(program, files._replace(named=named), secrets)
     revision = program.revision(parameters.options)
     return Plan(spec, origin, program, revision, parameters, points, *trials, space, snapshot)
 

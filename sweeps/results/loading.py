@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 from sweeps.errors import SpecError, brief, suggestion
 from sweeps.results.frames import ordered, to_frame
 from sweeps.storage import columns as arrow
+from sweeps.storage import secret_cells
 from sweeps.storage.folder import Folder
 from sweeps.storage.manifest import INPUTS, MANIFEST
 from sweeps.trial import FACTS
@@ -67,10 +68,13 @@ class Run:
 
     all: the trials of earlier specs too.
     lenient: go on without damaged parts. `damaged` then names those met so far, a sentence each.
+    masked: with secrets masked in the cells that hold one, for showing.
     """
 
-    def __init__(self, folder: Place, all: bool = False, lenient: bool = False) -> None:
-        self.folder, self.all = folder, all
+    def __init__(
+        self, folder: Place, all: bool = False, lenient: bool = False, masked: bool = False
+    ) -> None:
+        self.folder, self.all, self.masked = folder, all, masked
         self.stored = Folder(folder, lenient)
         self.damaged = self.stored.damaged
         self.manifest = self.stored.manifest
@@ -125,7 +129,11 @@ class Run:
         all: bool | None = None,
     ) -> pa.Table:
         """As `load`, in Arrow. `all` overrides the run's own."""
-        if self.all if all is None else all:
+        rows = self._rows(table, columns, filters, self.all if all is None else all)
+        return secret_cells.masked(self.manifest, rows) if self.masked else rows
+
+    def _rows(self, table: str, columns: Sequence[str] | None, filters: Any, all: bool) -> pa.Table:
+        if all:
             return _read(self.stored, table, columns, filters)
         if table == "candidates":
             return _read(self.stored, table, columns, filters, self._latest_candidates())

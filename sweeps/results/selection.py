@@ -52,8 +52,10 @@ class Selection:
 
     @classmethod
     def open(cls, folders: Places, all: bool = False, lenient: bool = False) -> "Selection":
-        """lenient: go on without damaged parts, and name them in `damaged`."""
-        runs = [Snapshot(place, all=all, lenient=lenient) for place in listed(folders)]
+        """lenient: for showing. Mask secrets, and only name damaged parts in `damaged`."""
+        runs = [
+            Snapshot(place, all=all, lenient=lenient, masked=lenient) for place in listed(folders)
+        ]
         for run in runs if lenient else ():
             run.stored.retrying(partial(_open_every_part, run.stored))
         return cls(runs)

@@ -2,7 +2,7 @@
 
 import re
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -22,6 +22,7 @@ _INPUT = re.compile(r"[0-9a-f]{16}(\.(ids|pickle|values))?")
 # By a file's path in the folder. A version changes when the file is replaced. It is empty for a
 # file that was only found in a trial's folder, as in format 1: that may be the user's own.
 Versions = dict[str, str]
+PRIVATE = "private-"  # starts the version of a file that holds a secret
 
 
 class TrialFiles:
@@ -40,7 +41,9 @@ class TrialFiles:
             stored.setdefault(name.split("/")[1], {})[name] = version
         return stored
 
-    def add(self, trial: str, files: Mapping[str, Path], replace: bool) -> None:
+    def add(
+        self, trial: str, files: Mapping[str, Path], replace: bool, private: Collection[str]
+    ) -> None:
         earlier = self.changed.get(trial, self.stored.get(trial, {}))
         if not (files or earlier):
             return
@@ -50,6 +53,7 @@ class TrialFiles:
                 self.waiting.pop(name).unlink()
         self.waiting |= new
         versions = dict.fromkeys(new, secrets.token_hex(4))
+        versions |= {f"{FILES}/{trial}/{name}": PRIVATE + secrets.token_hex(4) for name in private}
         staying = {name: version for name, version in earlier.items() if not (replace and version)}
         self.changed[trial] = staying | versions
 

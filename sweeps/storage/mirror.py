@@ -1,8 +1,9 @@
 """A copy of a results folder that outlives the machine, and that a new one resumes from."""
 
 import threading
+import time
 from collections.abc import Callable, Container, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import pyarrow as pa
@@ -15,7 +16,8 @@ from sweeps.storage.manifest import ARCHIVE, STAGING
 from sweeps.storage.repairing import repair
 from sweeps.storage.store import Store
 
-MIRROR_SECONDS = 2
+SHORTEST_WAIT, LONGEST_WAIT = 2, 60  # seconds between copies
+WAITING_SHARE = 0.2  # of the run's time so far
 
 
 class Mirror:
@@ -46,7 +48,8 @@ class Mirror:
         path, mark, query = self.url.partition("?")
         with self._plain_errors():
             target = Folder(f"{path}/{ARCHIVE}/{archive.name}{mark}{query}")
-            Copier(target, mirror=True).update(Folder(archive))
+            with closing(Copier(target, mirror=True)) as copier:
+                copier.update(Folder(archive))
 
     @contextmanager
     def following(self) -> Iterator[None]:
@@ -62,10 +65,12 @@ class Mirror:
             stop.set()
             thread.join()
             self._push()
+            with self._plain_errors():
+                self.copier.close()
 
     def _follow(self, stop: threading.Event) -> None:
-        healthy = True
-        while not stop.wait(MIRROR_SECONDS):
+        healthy, began = True, time.monotonic()
+        while not stop.wait(wait_after(time.monotonic() - began)):
             try:
                 self._push()
                 healthy = True
@@ -86,6 +91,11 @@ class Mirror:
             raise SweepError(
                 f"cannot write to the mirror {self.url}: {error}. {self.store.path} is intact."
             ) from error
+
+
+def wait_after(seconds: float) -> float:
+    """A run that has lasted long can spare more, and a store charges for each write."""
+    return min(max(WAITING_SHARE * seconds, SHORTEST_WAIT), LONGEST_WAIT)
 
 
 class _Snapshot(Folder):

@@ -7,7 +7,7 @@ moves the new into place, replaces the manifest, and deletes the replaced. Nothi
 import json
 import secrets
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -131,18 +131,30 @@ class Store:
         return disk.scratch_name(self.path / STAGING)
 
     def add_files(
-        self, trial: str, files: Mapping[str, bytes | Path], replace: bool = True
+        self,
+        trial: str,
+        files: Mapping[str, bytes | Path],
+        replace: bool = True,
+        private: Collection[str] = (),
     ) -> None:
-        """Store a trial's files, in place of its earlier ones or beside them. A Path is moved."""
-        self.files.add(trial, {name: self._take(item) for name, item in files.items()}, replace)
+        """Store a trial's files, in place of its earlier ones or beside them. A Path is moved.
 
-    def set_checkpoint(self, trial: str, step: int, content: bytes | Path) -> None:
-        """Replace a trial's checkpoint. A Path is moved."""
+        private: those that stay out of mirrors.
+        """
+        taken = {name: self._take(item) for name, item in files.items()}
+        self.files.add(trial, taken, replace, private)
+
+    def set_checkpoint(
+        self, trial: str, step: int, content: bytes | Path, private: bool = False
+    ) -> None:
+        """Replace a trial's checkpoint. A Path is moved. A private one stays out of mirrors."""
         name = f"{trial}-{secrets.token_hex(4)}"
         size = self._take(content).rename(self.path / STAGING / name).stat().st_size
         self.tables.written.add(name)
         file = f"{CHECKPOINTS}/{name}"
         self.manifest.checkpoints[trial] = {"step": step, "file": file, "bytes": size}
+        if private:
+            self.manifest.checkpoints[trial]["private"] = True
 
     def drop_checkpoint(self, trial: str) -> None:
         self.manifest.checkpoints.pop(trial, None)

@@ -70,7 +70,7 @@ def describe(folder: Place, trial: str) -> TrialDetails:
 
     trial: its id, or enough of the start of it.
     """
-    run = Run(folder, all=True, lenient=True)
+    run = Run(folder, all=True, lenient=True, masked=True)
     manifest = run.manifest
     rows = run.table("trials", None, pc.starts_with(pc.field("trial"), trial))
     running = {entry["trial"]: entry for entry in running_trials(manifest)}

@@ -27,6 +27,7 @@ import cloudpickle
 from sweeps.code.snapshot import FILE, FOLDER, LINK, Entry, Layout, holder
 from sweeps.worker.addresses import original_of, remove
 from sweeps.worker.differences import differences
+from sweeps.worker.sandbox import Description
 
 UP = "<parent>/"  # zip files cannot hold "../"
 
@@ -38,13 +39,14 @@ class Folder(NamedTuple):
     named: list[str] = []  # the addresses and aliases that occur in its state or its files
     found: dict[str, Entry] = {}  # the files, folders and links that it had made or changed
     missing: list[str] = []  # and those that it had removed
+    generation: int = 0  # see `Job`
 
 
 def save(
     target: Path,
     given: Any,
     extras: dict[str, Any],
-    layout: Layout,
+    job: Description,
     entries: Mapping[str, Entry],
     aliases: list[str],
 ) -> Folder:
@@ -52,7 +54,7 @@ def save(
 
     entries: the snapshot's. aliases: the paths that lead to the copy, the template's first.
     """
-    address = os.path.realpath(aliases[0])
+    address, layout = os.path.realpath(aliases[0]), job.layout
     found, missing = differences(address, entries)
     written = [path for path, entry in found.items() if entry.kind == FILE]
     with ZipFile(target, "w", strict_timestamps=False) as archive:
@@ -72,6 +74,7 @@ def save(
         named,
         {os.path.relpath(path, layout.home): entry for path, entry in found.items()},
         [os.path.relpath(path, layout.home) for path in missing],
+        job.generation,
     )
     with ZipFile(target, "a") as archive:
         archive.writestr("extras", pickle.dumps((place, extras)))
@@ -170,8 +173,8 @@ def _write_state(
 def _folder(archive: ZipFile) -> Folder:
     if "folder.json" not in archive.namelist():
         return Folder()
-    address, named, found, missing = json.loads(archive.read("folder.json"))
-    return Folder(address, named, {name: Entry(*each) for name, each in found.items()}, missing)
+    address, named, found, *rest = json.loads(archive.read("folder.json"))
+    return Folder(address, named, {name: Entry(*each) for name, each in found.items()}, *rest)
 
 
 def _is_unchanged(place: Path, was: Entry) -> bool:

@@ -7,10 +7,11 @@ from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
+from sweeps.masking import Secrets
 from sweeps.values import digest
 from sweeps.worker.addresses import original_of
 from sweeps.worker.outputs import storable
-from sweeps.worker.scratch import Blob, Scratch, blob
+from sweeps.worker.scratch import NO_ROOM, Blob, Scratch, blob, lacks_room
 
 MAX_NAME = 200  # bytes between slashes; a longer name is shortened
 MAX_PATH = 800
@@ -41,13 +42,29 @@ class Files:
         ways = {"move": os.rename, "link": os.link, "copy": shutil.copyfile}
         self._store(name, lambda target: ways[how](path, target))  # type: ignore[operator]
 
+    def discard(self) -> None:
+        for content in self.blobs.values():
+            if isinstance(content, Path):
+                content.unlink()
+
+    def holding(self, secrets: Secrets) -> dict[str, str] | None:
+        """The files that hold a secret, each with its variable's name."""
+        found = {
+            name: secrets.held_by(content) or secrets.held_by(name.encode())
+            for name, content in self.blobs.items()
+        }
+        return {name: variable for name, variable in found.items() if variable} or None
+
     def _store(self, name: str, write: Any) -> None:
+        target = self.scratch.outgoing()
         try:
             if (stored := self._stored_name(name)) in self.blobs:
                 return  # both returned and written
-            write(target := self.scratch.outgoing())
+            write(target)
             self.blobs[stored] = blob(target)
         except Exception as error:  # whatever the user's object raises
+            target.unlink(missing_ok=True)
+            self.scratch.flags[NO_ROOM] |= lacks_room(error)
             self.problems.append(f"the file {str(name)[:80]!r} was not kept: {error}")
         else:
             self.folders.update(PurePosixPath(stored).parents)

@@ -35,21 +35,24 @@ class Job(NamedTuple):
     own_modules: tuple[str, ...] = ()  # a built-in's, which may stay imported between sweeps
     attachments: Mapping[str, Any] = {}  # by digest; see `attachments`
     variables: Mapping[str, str] = {}  # the spec's `env_vars`
+    env_files: tuple[str, ...] = ()  # that may hold secrets
     environ: Mapping[str, str] | None = None  # the driver's, for an actor that has outlived it
     threads: int = 1
     gpus: float = 0
     build: str | None = None  # on a cluster, the driver's
+    generation: int = 0  # how many changes the results folder has accepted with --keep
     replaying: bool = False  # then trials keep the caller's terminal, and store no steps
 
 
 class Death(NamedTuple):
     """Why a task ended without an outcome."""
 
-    cause: Literal["timeout", "crash", "signal", "memory", "node"]
+    cause: Literal["timeout", "crash", "signal", "memory", "disk", "node"]
     detail: str = ""
     stack: str = ""
     printed: str = ""
     files: Mapping[str, Any] = {}  # that it had written before its timeout or crash
+    private: dict[str, str] | None = None  # see `Outcome`
 
 
 class Report(NamedTuple):

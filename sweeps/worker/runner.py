@@ -15,10 +15,11 @@ from multiprocessing.reduction import send_handle
 from pathlib import Path
 from typing import Any
 
-from sweeps.code.observing import NEW_INTERPRETER, SCANNED, SPENT, Observation
+from sweeps.code.observing import NEW_INTERPRETER, RESTARTED, SCANNED, SPENT, Observation
 from sweeps.code.project import explain_absence
 from sweeps.code.snapshot import FOLDER, Snapshot
-from sweeps.errors import SweepError, masker
+from sweeps.errors import SweepError
+from sweeps.masking import Secrets
 from sweeps.trial import Outcome
 from sweeps.worker import calling, checkpoints, clock, printed
 from sweeps.worker.addresses import in_users_terms
@@ -32,16 +33,21 @@ from sweeps.worker.scratch import (
     FLAGS,
     HAS_CHILDREN,
     NAMES_ALIAS,
+    NO_ROOM,
     OBSERVED,
     RESUMABLE,
+    STEPPED,
     STOP,
     TOUCHED,
+    UNLOADABLE,
     Scratch,
+    lacks_room,
 )
 from sweeps.worker.serving import FROM_OUTSIDE
 from sweeps.worker.workspace import Workspace
 
 START_TRIES = 5
+LEAST_ROOM = 2**16  # bytes, below which a disk counts as full
 LISTEN_SECONDS = 0.05  # between looks at what a running trial does with its files
 MOVED = (
     "it could not go on at the path where it had paused, {}, which its checkpoint holds. A library "
@@ -55,7 +61,9 @@ class Runner:
     def __init__(self, job: Job, processes: Processes, scratch: Scratch) -> None:
         self.job, self.processes, self.scratch = job, processes, scratch
         variables = processes.prepare_for(job)
-        self.mask = masker({name: variables[name] for name in job.variables})
+        declared = {name: variables[name] for name in job.variables}
+        self.secrets = Secrets(declared, job.env_files, variables)
+        self.mask = self.secrets.mask
         self.workspace = Workspace(job.snapshot, processes.home)
         self.output = os.open(scratch.printed, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
         self.began = time.time_ns()
@@ -64,6 +72,7 @@ class Runner:
         self.imported_at = ""  # the copy's address when the template imported from it
         self.held: Collection[str] = ()  # the files that the template has open
         self.reported: set[str] = set()  # the files that the driver knows to have been read
+        self.left_large_files = False  # then the driver takes them before another trial needs room
         self.raised: bytes | None = None  # in a replay: the last trial's exception, pickled
 
     def start(self) -> None:
@@ -87,11 +96,18 @@ class Runner:
             began, batch = time.perf_counter(), orders[at : at + 1]
             if self.job.reuse and not needs_us(batch[0]):
                 batch = list(takewhile(lambda order: not needs_us(order), orders[at : at + size]))
-            ended = self._run_batch(batch, deadline, needs_us(batch[0]), began)
+            try:
+                ended = self._run_batch(batch, deadline, needs_us(batch[0]), began)
+            except OSError as error:
+                if not lacks_room(error):
+                    raise
+                ended = self._out_of_room(None)
             if isinstance(ended, Death):
                 return ended
-            at, size = at + ended, 2 * ended  # few, where each trial comes back to us
-            if at == len(orders) or self.scratch.flags[STOP] or time.monotonic() > deadline:
+            at, size = at + ended, 2 * ended or 1  # few, where each trial comes back to us
+            if at == len(orders) or self.scratch.flags[STOP] or self.left_large_files:
+                return None
+            if ended and time.monotonic() > deadline:
                 return None
 
     def check(self) -> None:
@@ -116,8 +132,11 @@ class Runner:
         if not (self.template and self.template.is_idle()):
             self._start_template()
         assert self.template
-        self.scratch.flags[TOUCHED:] = bytes(FLAGS - TOUCHED)
-        resumed, problems = self._prepare_copy(Order(*batch[0])) if collect else (False, [])
+        flags = self.scratch.flags
+        flags[TOUCHED:] = bytes(FLAGS - TOUCHED)
+        self.left_large_files = False
+        order = Order(*batch[0])
+        left, problems = self._prepare_copy(order) if collect else (None, [])
         self.template.send_bytes(pickle.dumps((batch, deadline, collect)))
         kind, *answer = self._receive()
         if kind == "ended":
@@ -134,28 +153,63 @@ class Runner:
             if self._cause(code).cause != "crash":
                 return self._died(code)
             problems.append(f"as it exited, {self._cause(code).detail}")
-        files = Files(self.scratch, outcome.files)
-        text = self._clear_up(files, outcome.status, resumed, goes_on, held)
+        files, is_full = Files(self.scratch, outcome.files), self._is_full()
+        text = self._clear_up(files, outcome.status, left is not None, goes_on, held)
+        failed = outcome.status == "failed"
+        if is_full or flags[NO_ROOM] or (failed and lacks_room(f"{outcome.error}{text[-2000:]}")):
+            return self._out_of_room(files)
+        if left and failed and self._blames_checkpoint(left):
+            files.discard()
+            (self.scratch.inbox / order.trial).unlink()  # the driver's stays for now
+            self._observe(Observation(RESTARTED, order.trial))
+            return 0
+
         outcome = outcome._replace(tables=calling.finished_tables(outcome.tables, problems))
         if problems := [*filter(None, [outcome.error]), *problems, *files.problems]:
             outcome = outcome._replace(error=storable(self.mask("\n".join(problems))))
         if not self.job.reuse:
             self._observe(Observation(SPENT, "trial", time.perf_counter() - began))
-        self.scratch.send(ENDED, *outcome._replace(files=files.blobs, printed=text))
+        self.left_large_files = any(isinstance(blob, Path) for blob in files.blobs.values())
+        private = files.holding(self.secrets)
+        self.scratch.send(
+            ENDED, *outcome._replace(files=files.blobs, printed=text, private=private)
+        )
         return count + 1
 
-    def _prepare_copy(self, order: Order) -> tuple[bool, list[str]]:
-        """Move it to the trial's address, with its files. Returns whether it resumes, and notes."""
+    def _prepare_copy(self, order: Order) -> tuple[checkpoints.Folder | None, list[str]]:
+        """Move it to the trial's address, with its files. Returns their state, and notes."""
         addresses, source = self.workspace.addresses, self.scratch.inbox / order.trial
-        if not (left := checkpoints.folder_of(source)):
+        left = checkpoints.folder_of(source)
+        if not self.job.snapshot.entries:
+            return left, []
+        if not left:
             if addresses.real == self.imported_at:  # which the trial would keep if it paused
                 addresses.move(aliases=[self.imported_at])
-            return False, []
-        if not self.job.snapshot.entries:
-            return True, []
+            return None, []
         found = addresses.move(left.address, [self.imported_at, *left.named])
         checkpoints.put_back(source, addresses.real, self.job.snapshot.layout)
-        return True, [] if found or left.address not in left.named else [MOVED.format(left.address)]
+        return left, [] if found or left.address not in left.named else [MOVED.format(left.address)]
+
+    def _blames_checkpoint(self, left: checkpoints.Folder) -> bool:
+        """Of a failed trial: its checkpoint did not load, or is of other code and gave no step."""
+        flags = self.scratch.flags
+        is_older = left.generation != self.job.generation
+        return bool(flags[UNLOADABLE] or (is_older and not flags[STEPPED]))
+
+    def _is_full(self) -> bool:
+        """Then a write may have been cut short, even if the trial did not notice."""
+        status = os.statvfs(self.processes.home)
+        return (
+            status.f_bavail * status.f_frsize < LEAST_ROOM or status.f_favail < 8 < status.f_files
+        )
+
+    def _out_of_room(self, files: Files | None) -> Death:
+        if files:
+            files.discard()
+        self._end_template()
+        self._clear_up(None, None, resumed=True)
+        place = f"in {self.processes.home.parent} or where the trial writes"
+        return Death("disk", f"{os.uname().nodename} ran out of room, {place}")
 
     def _receive(self) -> tuple[Any, ...]:
         assert self.template
@@ -200,11 +254,15 @@ class Runner:
         return self.mask(printed.take(self.output, self.scratch.printed))
 
     def _died(self, code: int) -> Death:
+        if self._is_full() or self.scratch.flags[NO_ROOM]:
+            return self._out_of_room(None)
         death = self._cause(code)
         self._end_template()
         files = Files(self.scratch) if death.cause in ("timeout", "crash") else None
         text = self._clear_up(files, None, resumed=True)
-        return death._replace(printed=text, files=files.blobs if files else {})
+        if not files:
+            return death._replace(printed=text)
+        return death._replace(printed=text, files=files.blobs, private=files.holding(self.secrets))
 
     def _cause(self, code: int) -> Death:
         stack = self.mask(in_users_terms(clock.recorded_stack(self.scratch.stacks)))
@@ -228,8 +286,9 @@ class Runner:
             self.memory_kills, self.imported_at = _memory_kills(), workspace.addresses.real
             self.template = self.processes.start_template()
             layout, scratch = job.snapshot.layout, str(self.scratch.path)
+            secrets = [*job.variables], [*job.env_files]
             description = Description(
-                scratch, self.imported_at, layout, [*job.variables], self.began
+                scratch, self.imported_at, layout, *secrets, self.began, job.generation
             )
             self.template.send((job._replace(snapshot=Snapshot(layout)), description))
             kind, *answer = self._receive()

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from sweeps.code.observing import COMPILED, SPENT, Observation, Observer, announce_reads
 from sweeps.code.snapshot import Layout
 from sweeps.code.sources import is_installed
-from sweeps.errors import masker
+from sweeps.masking import Secrets
 from sweeps.worker import generators
 from sweeps.worker.addresses import original_of
 from sweeps.worker.import_hook import ImportHook
@@ -33,8 +33,10 @@ class Description(NamedTuple):
     scratch: str
     address: str  # of the copy; it may be an alias by now
     layout: Layout
-    secrets: list[str]  # names of variables
+    variables: list[str]  # the names of the spec's `env_vars`
+    env_files: list[str]
     began: int  # when the job did, in nanoseconds
+    generation: int = 0  # see `Job`
 
     @classmethod
     def inherited(cls) -> "Description":
@@ -48,7 +50,8 @@ class Sandbox:
     def __init__(self, description: Description) -> None:
         self.description, self.layout = description, description.layout
         self.scratch = Scratch(Path(description.scratch))
-        self.mask = masker({name: os.environ.get(name, "") for name in description.secrets})
+        declared = {name: os.environ.get(name, "") for name in description.variables}
+        self.secrets = Secrets(declared, description.env_files, os.environ.copy())
         self.observer = Observer(self.layout, description.began, self._locate, self._send)
         self.observer.on_process = self._note_children
         self.open_files: list[Any] = []  # such as a log that was opened on import
@@ -69,6 +72,7 @@ class Sandbox:
         os.environ[SANDBOX_VARIABLE] = json.dumps(self.description)
         os.environ.update(PYTHONPATH=os.pathsep.join(paths), PWD=os.getcwd())  # noqa: PTH109
         self.observer.importing = True
+        self.secrets.load()  # once, for all forks
         self.install(seed)
 
     def install(self, seed: int | None) -> None:
@@ -90,6 +94,10 @@ class Sandbox:
             copy = self.description.address + path
             is_linked = original_of(os.path.realpath(copy)) is None  # a virtual environment
             return copy if os.path.exists(copy) and not is_linked else path  # noqa: PTH110
+
+    def mask(self, text: str) -> str:
+        with self.observer.paused():  # the first call may read `.env`
+            return self.secrets.mask(text)
 
     def report(self) -> None:
         """Send what has been gathered since the last call."""

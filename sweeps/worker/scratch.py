@@ -1,5 +1,6 @@
 """The folder through which a supervisor, its trials and their own processes talk."""
 
+import errno
 import mmap
 import os
 import pickle
@@ -10,7 +11,7 @@ from typing import Any
 
 # Events, which reach the driver in the order they were written. Plain tuples pickle fastest.
 STEP = 0  # trial, step, metrics
-SAVED = 1  # trial, step, the checkpoint as a blob
+SAVED = 1  # trial, step, the name of a secret in the checkpoint or None, the checkpoint as a blob
 ENDED = 2  # the fields of an Outcome
 OBSERVED = 3  # a list of `Observation`s
 LEFT = 4  # the files of a trial that died; the pool makes this one from a Report
@@ -24,7 +25,10 @@ SAVING = 4  # it is saving one now
 NAMES_ALIAS = 5  # its checkpoint holds the template's path; see `addresses`
 SCRIPT_LOGS = 6  # a command's script calls `log` or `restore`
 HAS_CHILDREN = 7  # it has started a process
-FLAGS = 8
+UNLOADABLE = 8  # its checkpoint could not be loaded
+STEPPED = 9  # it has logged a step
+NO_ROOM = 10  # a write has failed for want of room
+FLAGS = 11
 
 INLINE_BYTES = 2**18  # larger files travel in chunks
 _LENGTH = struct.Struct("Q")
@@ -47,7 +51,9 @@ class Scratch:
         self.outbox = path / "outbox"  # large files that the driver has yet to take
         self.descriptor = os.open(self.events, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
         with (path / "flags").open("a+b") as file:
-            file.truncate(FLAGS)
+            if not file.tell():  # written, since a hole would need room when it is first set
+                file.write(bytes(FLAGS))
+                file.flush()
             self.flags = mmap.mmap(file.fileno(), FLAGS)
         for folder in (self.inbox, self.outbox):
             folder.mkdir(exist_ok=True)
@@ -59,11 +65,22 @@ class Scratch:
     def send(self, *event: Any) -> None:
         content = pickle.dumps(event, 5)
         frame = _LENGTH.pack(len(content)) + content
-        while frame:  # the system writes at most 2 GB at once
-            frame = frame[os.write(self.descriptor, frame) :]
+        try:
+            while frame:  # the system writes at most 2 GB at once
+                frame = frame[os.write(self.descriptor, frame) :]
+        except OSError as error:
+            self.flags[NO_ROOM] |= lacks_room(error)
+            written = _LENGTH.size + len(content) - len(frame)  # half an event would spoil the next
+            os.ftruncate(self.descriptor, os.fstat(self.descriptor).st_size - written)
+            raise
 
     def outgoing(self) -> Path:
         return self.outbox / os.urandom(8).hex()
+
+
+def lacks_room(error: BaseException | str | None) -> bool:
+    """Whether an error, or a program's message, tells of a full disk."""
+    return any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT))
 
 
 def blob(path: Path) -> Blob:

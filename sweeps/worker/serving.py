@@ -25,9 +25,10 @@ from sweeps.trial import FAILURES, Attached, Outcome, Pickled
 from sweeps.worker import calling, descriptors, exiting, forking, printed
 from sweeps.worker.attachments import Attachment
 from sweeps.worker.clock import Clock
+from sweeps.worker.files import Files
 from sweeps.worker.job import Job, Order
 from sweeps.worker.sandbox import Sandbox
-from sweeps.worker.scratch import ENDED, RESUMABLE, STOP, TOUCHED
+from sweeps.worker.scratch import ENDED, NO_ROOM, RESUMABLE, STOP, TOUCHED
 from sweeps.worker.steps import Steps
 
 FROM_OUTSIDE = frozenset({signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGKILL})
@@ -90,12 +91,15 @@ class Server:
                 return False
             goes_on = self.job.reuse and outcome.status not in FAILURES
             touched = news or flags[TOUCHED] or not self.hears_files
-            if collect or touched or not goes_on:
+            if collect or touched or not goes_on or flags[NO_ROOM]:
                 self._hand_over(count, outcome, error, goes_on)
                 return goes_on
             self.sandbox.report()
             if text := printed.take(self.output, self.scratch.printed):
                 outcome = outcome._replace(printed=self.sandbox.mask(text))
+            if outcome.files:
+                private = Files(self.scratch, outcome.files).holding(self.sandbox.secrets)
+                outcome = outcome._replace(private=private)
             self.scratch.send(ENDED, *outcome)
             count += 1
             if flags[STOP] or time.monotonic() > deadline:

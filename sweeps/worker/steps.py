@@ -10,7 +10,17 @@ from typing import Any, Literal
 
 from sweeps.worker import checkpoints, descriptors, generators, outputs, printed
 from sweeps.worker.sandbox import Sandbox
-from sweeps.worker.scratch import NAMES_ALIAS, RESUMABLE, SAVED, SAVING, STEP, STOP, blob
+from sweeps.worker.scratch import (
+    NAMES_ALIAS,
+    RESUMABLE,
+    SAVED,
+    SAVING,
+    STEP,
+    STEPPED,
+    STOP,
+    UNLOADABLE,
+    blob,
+)
 
 CHECKPOINT_SECONDS = 1.0  # as often as the driver commits
 CHECKPOINT_SHARE = 0.05  # of a trial's time
@@ -72,6 +82,7 @@ class Steps:
         position.metrics |= cells
         if self.trial is None:
             return
+        self.scratch.flags[STEPPED] = True
         self.scratch.send(STEP, self.trial, position.step, cells)
 
         if self.pause_at and position.step >= self.pause_at and position.step != self.end_at:
@@ -94,7 +105,10 @@ class Steps:
             if not (source := self.scratch.inbox / self.trial).exists():
                 return None
             home = self._put_files_back(source)
+        self.scratch.flags[UNLOADABLE] = True
         state, extras = checkpoints.load(source, home)
+        self.scratch.flags[UNLOADABLE] = False
+        self.scratch.flags[STEPPED] = False
         self.position = Position(extras["step"], extras["metrics"], extras["seconds"])
         printed.wait_until_written(self.scratch)
         printed.replace(self.scratch.printed, extras["printed"])
@@ -136,12 +150,17 @@ class Steps:
             "printed": self.mask(printed.excerpt(self.scratch.printed)),
             "generators": generators.state(),
         }
+        self.unsent = None  # the last one is the driver's by now
         self.scratch.flags[SAVING], position.halted = True, None  # an error here fails the trial
         try:
             state = checkpoints.state_of(checkpoint)
             self._flush_files()
             with self.sandbox.observer.paused():
                 self._write(state, extras)
+        except BaseException:
+            if self.unsent:
+                self.unsent.unlink(missing_ok=True)
+            raise
         finally:
             self.scratch.flags[SAVING] = False
         generators.set_state(extras["generators"])  # a step that saves must not change the next
@@ -152,7 +171,10 @@ class Steps:
     def _write(self, state: Any, extras: dict[str, Any]) -> None:
         sandbox, scratch = self.sandbox, self.scratch
         self.unsent, entries = scratch.outgoing(), pickle.loads(scratch.entries.read_bytes())
-        folder = checkpoints.save(self.unsent, state, extras, sandbox.layout, entries, self.aliases)
+        folder = checkpoints.save(
+            self.unsent, state, extras, sandbox.description, entries, self.aliases
+        )
         scratch.flags[NAMES_ALIAS] |= sandbox.description.address in folder.named
         sandbox.report()  # what the checkpoint rests on
-        scratch.send(SAVED, self.trial, extras["step"], blob(self.unsent))
+        secret = sandbox.secrets.held_by(self.unsent)
+        scratch.send(SAVED, self.trial, extras["step"], secret, blob(self.unsent))

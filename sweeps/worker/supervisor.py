@@ -93,14 +93,21 @@ class Supervisor:
             (shutil.rmtree if path.is_dir() else os.unlink)(path)
         return Report(events, False, True, seconds, "", self.pack.result())
 
-    def take(self, path: Path, start: int) -> bytes:
-        """A chunk of a file in the outbox, which is deleted with its last one."""
+    def take(self, path: Path, end: int | None) -> tuple[int, bytes]:
+        """The chunk of a file in the outbox that ends there, or its last one; and its start.
+
+        The file shrinks as it goes, so that on one machine it never takes up room twice.
+        """
         with path.open("rb") as file:
-            file.seek(start)
-            chunk = file.read(CHUNK)
-        if len(chunk) < CHUNK:
+            status = os.fstat(file.fileno())
+            end = status.st_size if end is None else end
+            start = file.seek(max(end - CHUNK, 0))
+            chunk = file.read(end - start)
+        if not start:
             path.unlink()
-        return chunk
+        elif status.st_nlink == 1 and os.access(path, os.W_OK):
+            os.truncate(path, start)
+        return start, chunk
 
     def give(self, trial: str, chunk: bytes) -> None:
         """The next chunk of a checkpoint for the coming pack."""

@@ -1,9 +1,12 @@
 """Nothing stale: what trials depend on is noticed, and nothing else is."""
 
+import contextlib
 import importlib
 import os
 import shutil
+import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pandas as pd
@@ -213,6 +216,101 @@ def test_a_file_that_only_a_command_is_told_of_can_be_declared_an_output(project
     again()
     with pytest.raises(SpecError, match="the command"):
         run("sh job.sh {log} more", params=params, outputs="*.txt")
+
+
+@pytest.mark.parametrize(
+    "looks",
+    [
+        "os.path.exists('extra.txt')",
+        "Path('extra.txt').is_file()",
+        "os.access('extra.txt', os.R_OK)",
+        "Path(FAR).exists()",
+        "os.system('test -f extra.txt')",
+    ],
+)
+def test_a_file_that_appears_where_trials_looked_is_a_change(project, tmp_path_factory, looks):
+    far = tmp_path_factory.mktemp("far") / "extra.txt"
+    top = f"import os\nfrom pathlib import Path\nFAR = '{far}'"
+    project.write("job.py", f"{top}\ndef job(): return {looks}")
+    run()
+    project.write("notes.md", ""), project.write("plot.py", "")
+    run()
+    (far if "FAR" in looks else Path("extra.txt")).touch()
+    with pytest.raises(SpecError, match=r"extra.txt \(new\)"):
+        run()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other programs' reads need inotify")
+@pytest.mark.parametrize("before", ["git status", "python flood.py"])
+def test_another_programs_read_is_noticed_whatever_else_it_does(project, before):
+    flood = """
+        import os, psutil
+        (actor, *_) = [each for each in psutil.Process().parents() if "ray::" in each.name()]
+        actor.suspend()  # so that the system's queue of events overflows
+        for number in range(20000):
+            open(str(number % 2), "w").close()
+        os.system("cat data/factor > read")
+        actor.resume()
+    """
+    project.write("flood.py", flood)
+    reads = "read" if "flood" in before else "data/factor"
+    project.write("job.sh", f'{before}; echo "{{\\"y\\": $(cat {reads})}}"')
+    project.write("data/factor", "1")
+    subprocess.run("git init -q; git add .", shell=True, check=True)
+    assert run("sh job.sh")["y"].item() == 1
+    assert_noticed("data/factor", "1", "2", lambda: run("sh job.sh"))
+
+
+def test_no_module_or_disk_is_exempt(project, monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("HOME", str(home := tmp_path_factory.mktemp("home")))
+    places = ["vocabulary", str(home / ".cache/mine/table")]
+    with contextlib.ExitStack() as stack:
+        if os.access("/run", os.W_OK):
+            places.append(stack.enter_context(tempfile.TemporaryDirectory(dir="/run")) + "/data")
+        for place in places:
+            project.write(place, "1")
+        backwards = [place[::-1] for place in places]  # so that no string names them
+        project.write("tokenizer.py", f"load = lambda: [open(p[::-1]).read() for p in {backwards}]")
+        project.write("job.py", "import tokenizer\ndef job(): return tokenizer.load()")
+        run()
+        for place in places:
+            assert_noticed(place, "1", "2", run)
+
+
+def test_a_link_that_leads_elsewhere_is_a_change(project):
+    project.write("job.sh", 'echo "{\\"y\\": $(cat current)}"')
+    project.write("one", "1"), project.write("two", "2")
+    Path("current").symlink_to("one")
+    run("sh job.sh")
+    Path("current").unlink(), Path("current").symlink_to("two")
+    with pytest.raises(SpecError, match="current"):
+        run("sh job.sh")
+
+
+@pytest.mark.parametrize(
+    "program", ["job.py:job", "python job.py", "sh job.sh"], ids=["function", "script", "shell"]
+)
+def test_variables_that_the_users_code_reads_count(project, monkeypatch, program):
+    source = """
+        import json, os, tempfile
+        SCALE = os.getenv("SCALE")
+        def job():
+            dict(os.environ), os.environ["API_TOKEN"], os.environ["SLURM_JOB_ID"]
+            return {"y": int(SCALE) + ("EXTRA" in os.environ)}
+        if __name__ == "__main__":
+            print(json.dumps(job()))
+    """
+    project.write("job.py", source)
+    project.write("job.sh", ': $API_TOKEN $SLURM_JOB_ID ${EXTRA:-}; echo "{\\"y\\": $SCALE}"')
+    for value in "12":
+        for name in ("API_TOKEN", "SLURM_JOB_ID", "UNREAD"):
+            monkeypatch.setenv(name, value)
+        monkeypatch.setenv("SCALE", "3")
+        assert run(program)["y"].item() == 3
+    for name in ("SCALE", "EXTRA"):
+        with monkeypatch.context() as patch, pytest.raises(SpecError, match=f"variable {name}."):
+            patch.setenv(name, "4")
+            run(program)
 
 
 def test_a_missing_file_may_be_supplied_for_a_retry(project):

@@ -25,17 +25,17 @@ TRAIN = """
         state = sweeps.restore() or {"epoch": 0, "weight": x, "bulk": os.urandom(x % 2 * 2**19)}
         try:
             while state["epoch"] < epochs:
-                time.sleep(float(os.environ["NAP"]))
+                time.sleep(float(os.environ["SWEEPS_NAP"]))
                 state["epoch"] += 1
                 state["weight"] += np.random.normal() + random.random()
                 print("epoch", state["epoch"])
                 with open("history.txt", "a") as history:
                     print(state["weight"], file=history)
-                with open(os.environ["CALLS"], "a") as calls:
+                with open(os.environ["SWEEPS_CALLS"], "a") as calls:
                     print(x, state["epoch"], file=calls)
                 sweeps.log({"weight": state["weight"], "step": -1}, checkpoint=state)
         finally:
-            Path(os.environ["CALLS"]).with_suffix(f".ended{x}").touch()
+            Path(os.environ["SWEEPS_CALLS"]).with_suffix(f".ended{x}").touch()
 
     if __name__ == "__main__":
         train(int(sys.argv[1]))
@@ -63,8 +63,8 @@ def assert_same(one, other):
 
 def run_quickly(out, calls):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("NAP", "0")
-        patch.setenv("CALLS", str(calls))
+        patch.setenv("SWEEPS_NAP", "0")
+        patch.setenv("SWEEPS_CALLS", str(calls))
         sweeps.run("spec.yaml", out, workers=2)
 
 
@@ -84,7 +84,7 @@ def test_a_stopped_or_killed_run_goes_on_from_its_checkpoints(project, form):
     project.write("spec.yaml", f"{FORMS[form]}\ngrid: {{x: [1, 2]}}")
     command, calls = ("run", "spec.yaml", "--workers", 2, "--out"), project.path / "calls"
     run_quickly("whole", project.path / "other")
-    slow = {"NAP": "0.4", "CALLS": str(calls)}
+    slow = {"SWEEPS_NAP": "0.4", "SWEEPS_CALLS": str(calls)}
 
     process = project.start(*command, "out", **slow)
     wait_until(lambda: len(Run("out").manifest.checkpoints) == 2, process)
@@ -127,12 +127,12 @@ def test_signals_to_random_processes_at_random_moments_change_nothing(project):
     run_quickly("whole", calls)
 
     rng, kills, folders = random.Random(0), 0, ["out0"]
-    process = project.start(*command, folders[-1], NAP="0.15", CALLS=calls)
+    process = project.start(*command, folders[-1], SWEEPS_NAP="0.15", SWEEPS_CALLS=calls)
     while kills < KILLS:
         if not (found := at_work(process)):
             if process.returncode == 0:  # finished, so begin another
                 folders.append(f"out{len(folders)}")
-            process = project.start(*command, folders[-1], NAP="0.15", CALLS=calls)
+            process = project.start(*command, folders[-1], SWEEPS_NAP="0.15", SWEEPS_CALLS=calls)
             continue
         time.sleep(rng.random() * 0.8)
         family, workers = found

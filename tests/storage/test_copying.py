@@ -11,6 +11,7 @@ import pytest
 
 import sweeps
 from folders import add_trials, contents, flip, name, parts
+from sweeps.storage import copying
 from sweeps.storage.copying import Copier
 from sweeps.storage.folder import Folder
 from sweeps.storage.mirror import Mirror
@@ -50,8 +51,9 @@ class Bucket(pyarrow.fs.FSSpecHandler):
 
 
 @pytest.fixture(params=["disk", "bucket"])
-def target(request, tmp_path):
+def target(request, tmp_path, monkeypatch):
     """Makes the `Folder` of tmp_path/copy anew."""
+    monkeypatch.setattr(copying, "REWRITE_SECONDS", 0)
 
     def folder():
         opened = Folder((tmp_path / "copy").as_uri())
@@ -63,7 +65,7 @@ def target(request, tmp_path):
 
 
 def results_in(folder):
-    skipped = (".lock", ".index/.gitignore")
+    skipped = (".lock", ".index/.gitignore", ".staging/pending.json")
     return {path: data for path, data in contents(folder).items() if path not in skipped}
 
 
@@ -125,7 +127,7 @@ def test_a_slow_mirror_still_gets_each_commits_checkpoint(tmp_path, monkeypatch)
             download_many(folder, paths)
 
         monkeypatch.setattr(Folder, "download_many", overtaken)
-        monkeypatch.setattr("sweeps.storage.mirror.MIRROR_SECONDS", 1000)
+        monkeypatch.setattr("sweeps.storage.mirror.SHORTEST_WAIT", 1000)
         with Mirror((tmp_path / "copy").as_uri(), store, print).following():
             assert Store(tmp_path / "copy").checkpoint_path("running").read_bytes() == b"one"
         assert list(contents(tmp_path / "copy/.checkpoints").values()) == [b"two"]

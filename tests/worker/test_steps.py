@@ -89,11 +89,11 @@ def test_a_grids_time_limit_saves_what_is_running_for_the_next_run(project):
             began = sweeps.restore() or 0
             for epoch in range(began + 1, 501):
                 sweeps.log({"began": began}, checkpoint=epoch)
-                time.sleep(1 if os.getenv("SLOW") else 0)
+                time.sleep(1 if os.getenv("SWEEPS_SLOW") else 0)
     """
     project.write("f.py", source)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("SLOW", "1")
+        patch.setenv("SWEEPS_SLOW", "1")
         began = time.monotonic()
         while time.monotonic() < began + 100:  # a busy machine may not start it in time
             assert sweeps.run({"experiment": "f.py:train", "time_limit": "2s"}, "out").empty

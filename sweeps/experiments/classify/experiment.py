@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from sweeps.experiments import reading
 from sweeps.experiments.classify import defaults, sequences
 from sweeps.experiments.classify.augmentation import Augmentation
 from sweeps.experiments.classify.corpus import Corpus, Mask, read_corpus
@@ -185,6 +186,8 @@ class Classify(Parameters, Layout, Augmentation):
             confusion += held_out.confusion(by.usable)
         if overlap := corpus.overlap():
             metrics["test_overlap"] = overlap
+        if reading.suffix(self.data) == ".mat" and not corpus.alphabet:  # for the view to say
+            metrics |= {"read_steps": corpus.lengths.max(), "read_channels": corpus.values.shape[1]}
         if corpus.filled:
             metrics["gaps_filled"] = corpus.filled
 

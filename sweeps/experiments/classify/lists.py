@@ -24,7 +24,7 @@ TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[\[\]()]|,\s*,|[^\s,\
 WORDS = {"None": np.nan, "null": np.nan, "?": np.nan, "True": 1.0, "False": 0.0}
 
 
-def from_printed(table: Table, texts: pd.Series) -> Examples:
+def from_printed(table: Table, texts: pd.Series, transposed: bool) -> Examples:
     lists = []
     for row, text in texts.items():
         try:
@@ -32,7 +32,7 @@ def from_printed(table: Table, texts: pd.Series) -> Examples:
         except (ValueError, SyntaxError, RecursionError) as error:
             problem = f"the sequence is not a list of numbers or strings ({error})"
             raise table.fault(row, None, problem) from None
-    return from_lists(table, lists)
+    return from_lists(table, lists, transposed=transposed)
 
 
 def _parsed(text: str) -> Any:
@@ -57,8 +57,10 @@ def _parsed(text: str) -> Any:
     return open_lists[0][0]
 
 
-def from_lists(table: Table, cells: list[Any], *, padded: bool = True) -> Examples:
-    """Each cell is [time], or [time][channel], or a list of strings."""
+def from_lists(
+    table: Table, cells: list[Any], *, padded: bool = True, transposed: bool = False
+) -> Examples:
+    """Each cell is [time], [time][channel] unless `transposed`, or a list of strings."""
     arrays: list[NDArray[Any]] = []
     for row, cell in zip(table.cells.index, cells, strict=True):
         if not hasattr(cell, "__len__") or isinstance(cell, str):
@@ -70,6 +72,7 @@ def from_lists(table: Table, cells: list[Any], *, padded: bool = True) -> Exampl
             steps = cell.tolist() if getattr(cell, "dtype", None) == np.dtype(object) else cell
             words = all(isinstance(step, str) for step in steps)
             array = np.asarray(steps, str if words else float)
+            array = array.T if transposed else array
         except (ValueError, TypeError) as error:
             raise table.fault(row, None, f"the steps are not all alike ({error})") from None
         arrays.append(array if words else array.reshape(len(array), -1))
@@ -78,7 +81,7 @@ def from_lists(table: Table, cells: list[Any], *, padded: bool = True) -> Exampl
                 row,
                 None,
                 f"the shape is {array.shape}; every sequence must be [time][channel], "
-                "with the channels of the first",
+                "with the channels of the first. For [channel][time], set `channels: rows`",
             )
     values, lengths = np.concatenate(arrays), np.array([len(array) for array in arrays])
     if values.ndim == 1:

@@ -6,7 +6,7 @@ docs/classify.md lists the layouts. Text is symbols and numbers are frames, and 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -35,6 +35,7 @@ class Layout(Dialect):
     label: Column = "label"
     record: Column | None = None  # names the sequence, in a table with a row for each step
     symbols: bool = False  # numbers are the names of symbols
+    channels: Literal["rows", "columns"] | None = None  # of a sequence that is a matrix
 
     def __hash__(self) -> int:
         return hash(repr(self))  # `sequence` may be a list
@@ -76,18 +77,20 @@ def _are_quantities(labels: pd.Series) -> bool:
 
 
 def _from_any(data: Data, layout: Layout, labelled: bool) -> Examples:
-    content = data.content
+    content, plain = data.content, Layout(channels=layout.channels)
     if isinstance(content, bytes):
         if reading.suffix(data) == ".ts" or re.search(rb"(?i)[\r\n]@data\s", content[: 2**20]):
             return from_ts(data.name, reading.decode(data, layout), labelled)
         if columns := _stored_arrays(data, layout, labelled):
-            return _from_table(_as_table(data, columns), Layout(), labelled)
+            if layout.channels is None and reading.suffix(data) == ".mat":
+                _refuse_wide_matrices(data.name, columns["sequence"])
+            return _from_table(_as_table(data, columns), plain, labelled)
     elif isinstance(content, Mapping):
         data = _as_table(data, content)
     elif not labelled and not isinstance(content, pd.DataFrame):
-        data, layout = _as_table(data, {"sequence": content}), Layout()
+        data, layout = _as_table(data, {"sequence": content}), plain
     elif isinstance(content, tuple | list) and len(content) == 2:
-        data, layout = _as_table(data, {"sequence": content[0], "label": content[1]}), Layout()
+        data, layout = _as_table(data, {"sequence": content[0], "label": content[1]}), plain
     return _from_table(data, layout, labelled)
 
 
@@ -110,6 +113,18 @@ def _stored_arrays(data: Data, layout: Layout, labelled: bool) -> dict[str, Any]
         hint = suggestion(str(layout.label), list(arrays))
         raise ValueError(f"{data.name} has no variable {layout.label!r}; {hint}")
     return {"sequence": sequences, "label": np.squeeze(arrays[str(layout.label)])}
+
+
+def _refuse_wide_matrices(source: str, sequences: Any) -> None:
+    """Matlab's own toolboxes have a row for each channel, and other programs for each step."""
+    shapes = {np.shape(each) for each in sequences}
+    if all(len(shape) == 2 and shape[1] > shape[0] for shape in shapes) and shapes:
+        rows, columns = min(shapes)
+        raise ValueError(
+            f"{source}: a sequence is a {rows} x {columns} matrix, which may be {rows} channels "
+            f"of {columns} steps or {rows} steps of {columns} channels; set `channels` to rows "
+            "for the first, or to columns for the second"
+        )
 
 
 def _as_table(data: Data, columns: Mapping[Any, Any]) -> Data:
@@ -145,18 +160,18 @@ def _from_table(data: Data, layout: Layout, labelled: bool) -> Examples:
         return _from_steps(table, body, reading.groups(table.texts(len(keys) - 1)), labelled)
     if body.cells.shape[1] > 1:
         return _from_wide(table, body)
-    return _from_cells(table, body)
+    return _from_cells(table, body, layout.channels == "rows")
 
 
-def _from_cells(table: Table, body: Table) -> Examples:
+def _from_cells(table: Table, body: Table, transposed: bool) -> Examples:
     """A whole sequence in each cell of one column."""
     cells = body.cells.iloc[:, 0]
     if pd.api.types.infer_dtype(cells) != "string":
-        return lists.from_lists(table, cells.tolist())
+        return lists.from_lists(table, cells.tolist(), transposed=transposed)
     sample = cells.iloc[:SAMPLE].astype("str")
     if sample.str.match(lists.START).mean() > 0.5:
         body.refuse(cells, cells.isna() | (cells == ""), "the value is missing; fill it in")
-        return lists.from_printed(table, cells)
+        return lists.from_printed(table, cells, transposed)
     text = body.texts(0)
     if (sample.str.fullmatch(NUMBERS, case=False) & sample.str.contains(r"\d[.,;\s]")).mean() > 0.5:
         marks = (r"[^,;\s]\s", r"\s+"), (";", ";"), ("", ",")

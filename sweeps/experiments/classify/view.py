@@ -31,6 +31,11 @@ def view(run: Run) -> Iterator[Item]:
     confusion = _confusion(run, best, part)
     if len(confusion):
         yield from _matrix(confusion, f"Confusion matrix of {subject} on the {part} sequences")
+    if _has(best, "read_steps"):
+        yield (
+            f"Each sequence was read as up to {best['read_steps'].max():,.0f} steps of "
+            f"{best['read_channels'].max():,.0f} channels. If those are swapped, set `channels`."
+        )
     if _has(best, "gaps_filled"):
         yield f"{best['gaps_filled'].max():,.0f} missing values (gaps) were filled {GAP_RULE}."
     if _has(best, "test_overlap"):

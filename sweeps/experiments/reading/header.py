@@ -30,6 +30,7 @@ class Grid(NamedTuple):
     first_cell_quoted: bool = False
     quotes: bool = False  # see `Table`
     spaced: bool = False  # the cells are separated by blanks
+    values: pd.DataFrame | None = None  # of a sheet: the cells, with its fractions as numbers
 
 
 def trimmed(cells: pd.DataFrame, strip: bool = True) -> pd.DataFrame:
@@ -81,6 +82,8 @@ def table_of(
         body = body.set_axis([name or at for at, name in enumerate(header)], axis=1)
     _refuse_stray_rows(source, body, width)
     cells = body.iloc[:, :width]
+    if grid.values is not None:
+        cells = grid.values.loc[cells.index].iloc[:, :width].set_axis(cells.columns, axis=1)
     return Table(source, cells, True, dialect.decimal, grid.doubtful, indexes, grid.quotes)
 
 

@@ -5,6 +5,8 @@ Text becomes a number only on request, so a label such as NA or 007 stays as typ
 
 from collections.abc import Sequence
 from contextlib import suppress
+from decimal import Decimal
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +20,11 @@ Column = str | int  # a name in any letter case, or a position from 0
 Columns = Column | list[Column]
 
 NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+# By decimal mark: numbers such as 1,762.69 and 1,234,567, which have only that reading.
+PLAINLY_GROUPED = {
+    ".": r"[-+]?[1-9]\d{0,2}(?:(?:,\d{3})+\.\d*|(?:,\d{3}){2,})",
+    ",": r"[-+]?[1-9]\d{0,2}(?:(?:\.\d{3})+,\d*|(?:\.\d{3}){2,})",
+}
 MISSING = {"", "?", "-", "na", "n/a", "#n/a", "nan", "null", "none"}
 
 
@@ -58,7 +65,9 @@ class Table(NamedTuple):
         """One column as finite numbers. With `gaps`, a missing value is NaN and no error."""
         column = self.cells.iloc[:, position]
         if (values := self._clean(column)) is None:
-            values = self._parsed(column.astype("str"))
+            is_number = _are_numbers(column)
+            values = self._parsed(column.mask(is_number).astype("str")).copy()
+            values[is_number] = column[is_number].to_numpy(np.float64)
         if not np.isfinite(values).all():
             self.refuse(column, np.isinf(values), "{} is not a finite number")
             if not gaps:
@@ -79,6 +88,8 @@ class Table(NamedTuple):
         """The quick way, for numbers and for text that needs no closer look."""
         if column.dtype.kind in "biuf":
             return column.to_numpy(np.float64, na_value=np.nan)
+        if column.dtype == object and _are_numbers(column).all():
+            return column.to_numpy(np.float64)
         if self.decimal != "," and "." not in self.doubtful:
             with suppress(pa.ArrowInvalid):
                 return _floats(column.astype("str"))
@@ -93,11 +104,14 @@ class Table(NamedTuple):
 
     def _with_points(self, text: pd.Series) -> pd.Series:
         """With a point as the decimal mark, and no mark between thousands."""
-        if self.decimal:
-            other = "," if self.decimal == "." else "."
-            grouped = rf"[-+]?[1-9]\d{{0,2}}(?:[{other}]\d{{3}})+(?:[{self.decimal}]\d*)?"
+        shown = (
+            mark for mark, pattern in PLAINLY_GROUPED.items() if text.str.fullmatch(pattern).any()
+        )
+        if decimal := self.decimal or next(shown, None):
+            other = "," if decimal == "." else "."
+            grouped = rf"[-+]?[1-9]\d{{0,2}}(?:[{other}]\d{{3}})+(?:[{decimal}]\d*)?"
             stray = text.str.contains(other, regex=False) & ~text.str.fullmatch(grouped)
-            self.refuse(text, stray, f"{{}} is not a number with the decimal mark {self.decimal!r}")
+            self.refuse(text, stray, f"{{}} is not a number with the decimal mark {decimal!r}")
             return text.str.replace(other, "").str.replace(",", ".")
         marked = {mark: text.str.contains(mark, regex=False) for mark in ".,"}
         if marked["."].any():
@@ -108,6 +122,13 @@ class Table(NamedTuple):
                 problem = "{} may have a decimal mark or a thousands mark; set `decimal` to . or ,"
                 self.refuse(text, marked[mark], problem)
         return text.str.replace(",", ".")
+
+
+def _are_numbers(column: pd.Series) -> NDArray[np.bool_]:
+    """Which cells are numbers already, in a column that may also hold text."""
+    if column.dtype != object:
+        return np.zeros(len(column), bool)
+    return np.array([isinstance(cell, Real | Decimal) for cell in column], bool)
 
 
 def _floats(text: pd.Series) -> NDArray[np.float64]:

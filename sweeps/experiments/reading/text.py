@@ -19,6 +19,8 @@ SPELLED = {"tab": "\t", r"\t": "\t", "space": " "}
 COMMENT = re.compile(r"#( |$)")  # as np.savetxt writes one; "#1" and "#,u,y" are cells
 QUOTED = re.compile(r'"[^"]*"')
 DECIMAL_COMMA = re.compile(r"(?<=\d),(?=\d)")
+COMMA_GROUPS = re.compile(r",\d{3}\.\d")  # as in 1,762.69
+QUOTED_POINT_GROUPS = re.compile(r'"[-+]?\d{1,3}(\.\d{3})+,\d+"')
 COMMA_NUMBERS = re.compile(r"\s*(?:[-+]?\d+(?:,\d+)?(?:[eE][-+]?\d+)?(?:\s+|$))+")
 
 
@@ -41,8 +43,9 @@ def grid(source: str, text: str, dialect: Dialect) -> Grid:
     else:
         cells = _single_column(cells, body, skipped)
 
-    doubtful = "" if separator == ";" else ","
-    if separator != "," and "," in body and DECIMAL_COMMA.search(body):
+    doubtful = "" if separator == ";" and not COMMA_GROUPS.search(body) else ","
+    commas = QUOTED_POINT_GROUPS if separator == "," else DECIMAL_COMMA
+    if ('"' if separator == "," else ",") in body and commas.search(body):
         doubtful += "."
     names = [_names_in_comment(line, separator, cells.shape[1]) for line in comments[-HEAD:]]
     named = bool(names and names[-1] and "," in comments[-1])

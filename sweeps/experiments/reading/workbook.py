@@ -31,8 +31,8 @@ def sheets(data: Data) -> Sheets:
             rows[sheet.title] = list(sheet.values)
     cells = sum(len(own) * max(map(len, own), default=0) for own in rows.values())
     check_size(data.name, cells=cells)
-    frames = {name: _as_text(own) for name, own in rows.items() if any(own)}
-    return {name: Grid(frame) for name, frame in frames.items() if not frame.empty}
+    grids = {name: _grid(own) for name, own in rows.items() if any(own)}
+    return {name: grid for name, grid in grids.items() if not grid.cells.empty}
 
 
 def chosen_sheet(source: str, found: Sheets, sheet: str | None, wanted: Sequence[str]) -> Grid:
@@ -54,7 +54,14 @@ def chosen_sheet(source: str, found: Sheets, sheet: str | None, wanted: Sequence
     return found[fitting[0]]
 
 
-def _as_text(rows: list[tuple]) -> pd.DataFrame:
+def _grid(rows: list[tuple]) -> Grid:
+    """A fraction stays a number: as text, `decimal` could make 1234 of 1.234."""
     width = max(map(len, rows))
     padded = [(*row, *[None] * (width - len(row))) for row in rows]
-    return trimmed(pd.DataFrame(padded, range(1, len(rows) + 1), dtype=object).astype("str"))
+    given = pd.DataFrame(padded, range(1, len(rows) + 1), dtype=object)
+    texts = trimmed(given.astype("str"))
+    given = given.loc[texts.index, texts.columns]
+    is_fraction = given.map(lambda cell: isinstance(cell, float))
+    mixed = {at: given[at].where(is_fraction[at], texts[at].astype(object)) for at in texts}
+    values = pd.DataFrame({at: mixed[at] if is_fraction[at].any() else texts[at] for at in texts})
+    return Grid(texts, values=values)

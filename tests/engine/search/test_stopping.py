@@ -24,7 +24,7 @@ def train(rate: float, seed: int):
     while True:
         state["step"] += 1
         print("step", state["step"])
-        time.sleep(float(os.environ.get("NAP", 0)))
+        time.sleep(float(os.environ.get("SWEEPS_NAP", 0)))
         noise = random.random() / 1000
         sweeps.log({"loss": loss(rate, state["step"]) + noise}, checkpoint=state)
 
@@ -99,7 +99,7 @@ def test_trials_pause_and_resume_within_the_budget_which_can_be_raised():
 def test_a_study_is_the_same_on_any_workers_after_a_kill_and_after_a_drop(project):
     search("whole", workers=1)
     project.write("t.yaml", f"{{experiment: 't.py:train', search: {SEARCH}}}")
-    process = project.start("run", "t.yaml", "--out", "broken", NAP="0.06")
+    process = project.start("run", "t.yaml", "--out", "broken", SWEEPS_NAP="0.06")
     try:
         while process.poll() is None:
             time.sleep(0.2)
@@ -139,7 +139,7 @@ def test_a_command_is_stopped(project):
 
 
 def test_out_of_time_it_completes_and_confirms_its_best():
-    top = {"time_limit": 2, "runtime_env": {"env_vars": {"NAP": "0.04"}}}
+    top = {"time_limit": 2, "runtime_env": {"env_vars": {"SWEEPS_NAP": "0.04"}}}
     search("out", top=top, total_steps=None, confirm=1)
     (best,) = sweeps.best("out").itertuples()
     assert not best.provisional and len(steps("out", "confirm")) == 20

@@ -4,7 +4,9 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.io import savemat
 
+import sweeps
 from sweeps import Data
 from sweeps.experiments.classify.sequences import Layout, read
 
@@ -163,3 +165,33 @@ def test_a_file_to_label_may_hold_the_sequences_alone():
 def test_what_cannot_be_read_is_named(content, layout, message):
     with pytest.raises(ValueError, match=f"^set.*{message}"):
         read(data(content), Layout(**layout))
+
+
+def matlab_cells(matrices):
+    cells = np.empty(len(matrices), object)
+    for at, matrix in enumerate(matrices):
+        cells[at] = matrix
+    savemat(buffer := io.BytesIO(), {"sequence": cells, "label": np.arange(len(cells)) % 2})
+    return Data(hashlib.sha1(buffer.getvalue()).hexdigest(), "set.mat", buffer.getvalue())
+
+
+def test_matlab_matrices_with_more_channels_than_steps_need_the_option():
+    matrices = np.arange(4 * 3 * 20.0).reshape(4, 3, 20)
+    with pytest.raises(ValueError, match="3 channels of 20 steps or 3 steps of 20 channels"):
+        read(matlab_cells(matrices), Layout())
+    by_rows = read(matlab_cells(matrices), Layout(channels="rows"))
+    assert by_rows.values.tolist() == np.concatenate(matrices.transpose(0, 2, 1)).tolist()
+    assert read(matlab_cells(matrices), Layout(channels="columns")).lengths.tolist() == [3] * 4
+
+
+def test_matlab_matrices_of_unequal_lengths_are_read_by_rows():
+    examples = read(matlab_cells([np.ones((2, 5)), np.ones((2, 7))]), Layout(channels="rows"))
+    assert examples.lengths.tolist() == [5, 7] and examples.values.shape == (12, 2)
+
+
+def test_the_run_says_how_a_matlab_file_was_read(project, capsys):
+    matrices = np.random.default_rng(0).normal(size=(20, 9, 3))
+    (project.path / "set.mat").write_bytes(matlab_cells(matrices).content)
+    params = {"data": "set.mat", "hidden": 4, "max_epochs": 1}
+    sweeps.run({"experiment": "classify", "params": params}, "out"), sweeps.show("out")
+    assert "read as up to 9 steps of 3 channels" in capsys.readouterr().out

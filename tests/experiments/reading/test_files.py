@@ -144,3 +144,14 @@ def test_a_run_parses_a_file_once_and_not_in_its_workers(project):
     trials = sweeps.run(spec, "out")
     assert trials["y"].tolist() == Y.tolist()
     assert set(trials["arrived"]) == set(trials["in_the_end"]) == {1}
+
+
+@pytest.mark.parametrize("decimal", [None, ",", "."])
+def test_a_workbooks_numbers_never_pass_through_text(tmp_path, decimal):
+    typed = f"2{decimal or '.'}5"  # a cell of text among them
+    frame = pd.DataFrame({"u": [1.234, 1234, typed], "y": [0.1 + 0.2, 1e-9, 12.345]})
+    frame.to_excel(tmp_path / "a.xlsx", index=False)
+    stored = pd.read_excel(tmp_path / "a.xlsx")["y"]
+    for data in (reading.as_data(tmp_path / "a.xlsx"), reading.as_data(frame.assign(y=stored))):
+        values = reading.numbers(data, ["u", "y"], Dialect(decimal=decimal))
+        assert values.T.tolist() == [[1.234, 1234, 2.5], stored.tolist()]

@@ -246,3 +246,29 @@ def test_what_was_parsed_travels_with_the_data(monkeypatch):
     assert not reading.numbers(data, ["u"]).flags.writeable
     monkeypatch.delattr(reading.columns, "select")
     assert reading.numbers(pickle.loads(pickle.dumps(data)), ["u"]).tolist() == [[1.5], [0.25], [4]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'u,y\n"1,762.69",1\n"1,234",2\n0.5,3\n',
+        "u;y\n1.762,69;1\n1.234;2\n0,5;3\n",
+        "u;y\n1,762.69;1\n1,234;2\n0.5;3\n",
+        'u,y\n"1.762,69",1\n1.234,2\n"0,5",3\n',
+    ],
+)
+def test_a_number_with_both_marks_tells_how_its_column_is_written(text):
+    assert reading.numbers(file(text), ["u"]).ravel().tolist() == [1762.69, 1234, 0.5]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("u;y\n1.762,69;1\n1,762.69;2\n", "is not a number with the decimal mark"),
+        ("u;y\n1,762.69;1,234\n", "may have a decimal mark or a thousands mark"),
+        ('u,y\n"1.762,69",1.234\n', "may have a decimal mark or a thousands mark"),
+    ],
+)
+def test_thousands_marks_that_leave_a_doubt_are_refused(text, message):
+    with pytest.raises(ValueError, match=message):
+        reading.numbers(file(text), ["u", "y"])
