@@ -154,6 +154,7 @@ class _Survey:
         self.counts: Counter[str] = Counter()
         self.sizes: Counter[str] = Counter()
         self.total = 0
+        self.unfinished: set[str] = set()  # parts that were too large to go through
 
         code = [path for path in program.sources.files if is_local("", f"{path}.py")]
         included = [path for entry in choice.include for path in self._included(entry)]
@@ -216,6 +217,7 @@ class _Survey:
         """`real` is the path without links. `staying`: git ignores a folder above it."""
         # Once a refusal is certain, a glance at each further part is enough to name it.
         if self.counts[part] > (MAX_ENTRIES if self.total < 3 * MAX_ENTRIES else 1000):
+            self.unfinished.add(part)
             return
         name = path.rpartition("/")[2]
         if path in self.shared or real in self.shared:
@@ -322,15 +324,16 @@ class _Survey:
         while parts and (count > MAX_ENTRIES or size > MAX_BYTES) and len(large) < MAX_NAMED:
             large.append(part := parts.pop(0))
             count, size = count - self.counts[part], size - self.sizes[part]
-        large += [part for part in parts if self.counts[part] > 1000]  # perhaps only glanced at
+        large += [part for part in parts if part in self.unfinished]
         names = [os.path.relpath(part, self.home) for part in large]
         lines = [
             f"each trial works in a copy of {self.root}, which is too large to copy: the limits "
             f"are {MAX_ENTRIES:,} files and {MAX_BYTES // 10**6} MB. The largest entries:"
         ]
         for name, part in zip(names, large, strict=True):
-            files = "" if self.counts[part] == 1 else f"at least {self.counts[part]:,} files, "
-            lines.append(f"  {name}: {files}{self.sizes[part] / 1e6:,.0f} MB")
+            files = "" if self.counts[part] == 1 else f"{self.counts[part]:,} files, "
+            bound = "at least " if part in self.unfinished else ""
+            lines.append(f"  {name}: {bound}{files}{self.sizes[part] / 1e6:,.0f} MB")
         if count > MAX_ENTRIES or size > MAX_BYTES:
             return "\n".join(lines) + (
                 '\nAdd patterns such as `ignore: ["*.png"]` to the spec, or `shared: ["."]` to run '

@@ -128,7 +128,7 @@ def carry_out(
         backlog = Backlog(recorder.split)
         scheduler = _scheduler(plan, store, survey, backlog)
         execution = Execution(plan, scheduler, backlog, recorder, watch, progress, survey)
-        execution.save(final=True)
+        execution.save()
         with mirror.following() if mirror else nullcontext():
             if accepted:
                 accepted()

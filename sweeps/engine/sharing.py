@@ -1,6 +1,7 @@
 """The files under a spec's `shared`. All of them are inputs, by their size and time."""
 
 import os
+import time
 from collections.abc import Iterator
 
 from sweeps.code.project import is_linked, is_results_folder
@@ -15,7 +16,9 @@ class SharedFiles:
     def __init__(self, places: Places, code: set[str]) -> None:
         """code: the files that count by their syntax, and which workers have from the driver."""
         self.places, self.code = places, code
+        began = time.monotonic()
         self.stamps = self.latest = self._scan()
+        self.seconds = time.monotonic() - began  # that a look takes
 
     @property
     def has_empty_folder(self) -> bool:
@@ -32,8 +35,9 @@ class SharedFiles:
 
     def look(self) -> list[str]:
         """What has changed since the run began."""
-        self.latest = self._scan()
-        return self.changed_since(self.stamps)
+        if (found := self._scan()) != self.latest:
+            self.latest = found
+        return [] if self.latest is self.stamps else self.changed_since(self.stamps)
 
     def _counts(self, path: str) -> bool:
         is_shared = any(f"{path}/".startswith(f"{top}/") for top in self.places.layout.shared)

@@ -59,7 +59,7 @@ class Watch:
         self.read_by_python: set[str] = set()
         self.looked_for: dict[str, list[Observation]] = defaultdict(list)  # by running trial
         self.saved: dict[str, Any] = {}  # the large records, as they were last stored
-        self.due = 0.0
+        self.due = time.monotonic() + self.shared.seconds / LOOKING_SHARE
         self.doubted_since: float | None = None
 
         files = [each for each in self.files.recall(manifest) if self._counts(each[0])]

@@ -80,7 +80,7 @@ class Workspace:
         read |= {path for path in touched.read_later if self._begins_as_it_did(path)}
         changed: set[str] = set()
         if written or not self.activity.complete:
-            found, missing = self._unlocked_differences()
+            found, missing = self._unlocked_differences(written if self.activity.complete else None)
             for path in (touched.changed & original.keys()) - found.keys() - set(missing):
                 if original[path].kind == FILE and not self._is_as_it_was(path):
                     found[path] = original[path]  # written, and its time was then put back
@@ -133,10 +133,10 @@ class Workspace:
         parts = Path(os.path.relpath(path, self.snapshot.layout.home)).parts
         return "/".join("_parent" if part == ".." else part for part in parts)
 
-    def _unlocked_differences(self) -> Differences:
+    def _unlocked_differences(self, touched: set[str] | None) -> Differences:
         """A trial may have left folders that cannot be read or emptied."""
         while True:
-            now = self.differences()
+            now = differences(self.addresses.real, self.entries, touched)
             locked = [p for p, entry in now.found.items() if entry.kind == FOLDER and entry.mode]
             if not locked:
                 return now

@@ -64,7 +64,7 @@ def test_too_many_bytes_are_refused_with_the_line_that_settles_it(project, key):
     project.write("job.py", "import src.model\nopen('imported', 'w')\ndef job(): pass")
     project.write("src/model.py", "")
     sparse("src/data/images.bin", 900), sparse("old model.pt", 600), sparse("small/a", 1)
-    with pytest.raises(sweeps.SpecError, match="src/data: at least 2 files, 900 MB") as refusal:
+    with pytest.raises(sweeps.SpecError, match="src/data: 2 files, 900 MB") as refusal:
         copied()
     assert not Path("imported").exists()
     (line,) = [line for line in str(refusal.value).splitlines() if f"{key}: [" in line]
