@@ -96,12 +96,14 @@ class RunningTrial(Protocol):
     def restore(self) -> Any: ...
 
 
-TRIAL_VARIABLE = "SWEEPS_TRIAL"  # tells a script under `command` which trial it is
+SANDBOX_VARIABLE = "SWEEPS_SANDBOX"  # leads the processes that a trial starts back to it
 running: RunningTrial | None = None  # set by the worker
 
 
 def log(metrics: Mapping[str, Any], checkpoint: Any = None) -> None:
-    """Record one step of training. Outside a sweep it does nothing.
+    """Record metrics, from any process of a trial. Outside a sweep it does nothing.
+
+    Each call is a step, but under a search's `max_steps` only one that carries the objective.
 
     checkpoint: all that is needed to go on after this step: a picklable object, the `Path` of a
         file or folder, or a function that makes one. It is saved only when one is needed.
@@ -126,11 +128,13 @@ def paced() -> bool:
     return bool(running and running.end_at)
 
 
-@cache
 def _script_trial() -> RunningTrial | None:
-    if TRIAL_VARIABLE not in os.environ:
-        return None
-    return resolve_name("sweeps.worker.scripts:join_trial")()
+    return _joining()() if SANDBOX_VARIABLE in os.environ else None
+
+
+@cache
+def _joining() -> Callable[[], RunningTrial | None]:
+    return resolve_name("sweeps.worker.scripts:join_trial")
 
 
 @dataclass(frozen=True)

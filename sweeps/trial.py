@@ -10,6 +10,7 @@ from sweeps.values import digest
 
 PHASES = ("grid", "search", "confirm")
 FAILURES = ("failed", "timeout")
+OVERRAN = "overran"  # it would have passed `max_steps`. This stops the run, and is never stored
 
 # A row is `trial`, the parameters, these, and then the metrics.
 FACTS = ("repeat", "seed", "phase", "candidate", "status", "error", "seconds", "revision", "host")
@@ -39,7 +40,15 @@ class Task(NamedTuple):
     shards: int = 1
     candidate: int | None = None
     pause_at: int | None = None  # the step after which it gives up its worker
-    end_at: int | None = None  # a full trial's steps; one that logs more is ended there
+    end_at: int | None = None  # a full trial's steps
+
+
+class Logged(NamedTuple):
+    """A trial's calls of `log`, one after another. Several may belong to one step."""
+
+    replaces: bool  # whether they take the place of the trial's rows from their first step on
+    steps: list[int]
+    metrics: list[dict[str, Any]]
 
 
 class Outcome(NamedTuple):
@@ -58,6 +67,7 @@ class Outcome(NamedTuple):
     resumable: bool = False  # whether a stopped trial can go on from where it is
     suggested: dict[str, Any] | None = None  # what an Optuna objective asked for; its `cells` too
     private: dict[str, str] | None = None  # the files that hold a secret, each with its variable
+    logged_to: int = 0  # the `step` of its last row in `progress`
 
 
 def identity(experiment: str, spec_seed: int, phase: str, repeat: int, setting: str) -> str:

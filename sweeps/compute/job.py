@@ -6,6 +6,7 @@ from sweeps.masking import env_files_around
 from sweeps.planning.plan import Plan
 from sweeps.worker import attachments
 from sweeps.worker.job import Job
+from sweeps.worker.position import Goal
 
 
 def job_of(plan: Plan) -> Job:
@@ -34,4 +35,5 @@ def job_of(plan: Plan) -> Job:
         variables=plan.spec.variables,
         env_files=tuple(env_files_around(plan.origin.workdir)),
         generation=plan.generation,
+        goal=Goal.of(dict(plan.spec.search or {})),
     )

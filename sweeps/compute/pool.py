@@ -21,7 +21,7 @@ from sweeps.compute.connection import Connection
 from sweeps.compute.packs import Slot
 from sweeps.compute.share import Demand
 from sweeps.errors import SweepError
-from sweeps.trial import FAILURES, Outcome, Task
+from sweeps.trial import FAILURES, Logged, Outcome, Task
 from sweeps.worker import scratch
 from sweeps.worker.job import Death, Report
 
@@ -40,7 +40,7 @@ class Listener(Protocol):
     def new_file(self) -> Path:
         """A place for a large file to arrive in. Called from other threads."""
 
-    def logged(self, task: Task, first: int, steps: list[dict[str, Any]]) -> None: ...
+    def logged(self, task: Task, rows: Logged) -> None: ...
 
     def saved(
         self, trial: str, step: int, secret: str | None, checkpoint: bytes | Path
@@ -266,19 +266,18 @@ class Pool:
     def _sort_out(self, slot: Slot, events: list[transfers.Event]) -> list[tuple[Any, ...]]:
         """The calls to the listener that the events stand for. Steps in a row make one."""
         calls: list[tuple[Any, ...]] = []
-        steps: list[dict[str, Any]] = []
-        listener, next_step = self.listener, 0
+        listener, rows = self.listener, None
         for kind, *content in events:
             if kind == scratch.STEP:
-                id_, step, metrics = content
+                id_, step, is_first, metrics = content
                 if not slot.pack or id_ != slot.pack[0].trial:
                     continue  # from a process that an ended trial left behind
-                if step != next_step:
-                    calls.append((listener.logged, slot.pack[0], step, steps := []))
-                steps.append(metrics)
-                next_step = step + 1
+                if rows is None or (is_first and step <= rows.steps[-1]):
+                    calls.append((listener.logged, slot.pack[0], rows := Logged(is_first, [], [])))
+                rows.steps.append(step)
+                rows.metrics.append(metrics)
                 continue
-            next_step = 0
+            rows = None
             if kind == scratch.ENDED:
                 task, outcome = slot.pack.popleft(), Outcome._make(content)
                 slot.returned += 1

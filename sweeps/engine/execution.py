@@ -22,10 +22,10 @@ from sweeps.engine.scheduler import Scheduler
 from sweeps.engine.stopping import StopRequests
 from sweeps.engine.survey import Survey
 from sweeps.engine.watch import Watch
-from sweeps.errors import SweepError
+from sweeps.errors import SpecError, SweepError
 from sweeps.planning.parameters import text_of
 from sweeps.planning.plan import Plan
-from sweeps.trial import FAILURES, Outcome, Task
+from sweeps.trial import FAILURES, OVERRAN, Logged, Outcome, Task
 
 if TYPE_CHECKING:
     from sweeps.compute.connection import Connection
@@ -155,11 +155,11 @@ class Execution:
     def new_file(self) -> Path:
         return self.store.scratch_file()
 
-    def logged(self, task: Task, first: int, steps: list[dict[str, Any]]) -> None:
+    def logged(self, task: Task, rows: Logged) -> None:
         self._first_trial_is_under_way()
-        self.latest[task.trial] = first + len(steps) - 1, steps[-1]
-        self.recorder.steps.add(task.trial, first, steps)
-        self.scheduler.logged(task, first, steps)
+        self.latest[task.trial] = rows.steps[-1], rows.metrics[-1]
+        self.recorder.steps.add(task.trial, rows)
+        self.scheduler.logged(task, rows)
 
     def saved(self, trial: str, step: int, secret: str | None, checkpoint: bytes | Path) -> None:
         self.watch.settle(trial, failed=False)
@@ -173,6 +173,8 @@ class Execution:
 
     def ended(self, task: Task, part: Outcome) -> None:
         self._first_trial_is_under_way()
+        if part.status == OVERRAN:
+            raise self._overran(task)
         self.watch.settle(task.trial, failed=part.status in FAILURES)
         self.advice.ended(task, part)
         if self.latest:
@@ -188,6 +190,16 @@ class Execution:
         if not self.failing.succeeded:
             self.failing.ended(text_of(task.setting), outcome.status)
         self.scheduler.finished(task, outcome)
+
+    def _overran(self, task: Task) -> SpecError:
+        search, setting = self.plan.spec.search, self.plan.parameters.describe(task.setting)
+        assert search
+        return SpecError(
+            f"search.max_steps is {search.max_steps}, but a trial ({setting}) logs "
+            f"{search.metrics[0]!r} more often than that. Set max_steps to how often a full trial "
+            "logs it; or set `cut_off: true` under search to end trials there, without whatever "
+            "they would do afterwards, such as saving a model"
+        )
 
     def _first_trial_is_under_way(self) -> None:
         if self.pool:

@@ -1,14 +1,12 @@
 """The scheduler of a grid: every trial that the folder lacks, in the plan's order."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
 from sweeps.compute.backlog import Backlog
 from sweeps.engine.scheduler import Standing
 from sweeps.planning.plan import Plan
-from sweeps.trial import Outcome, Task
+from sweeps.trial import Logged, Outcome, Task
 
 
 class GridScheduler:
@@ -24,7 +22,7 @@ class GridScheduler:
     def most_tasks(self) -> int:
         return self.tasks
 
-    def logged(self, task: Task, first: int, steps: list[dict[str, Any]]) -> None:
+    def logged(self, task: Task, rows: Logged) -> None:
         pass
 
     def finished(self, task: Task, outcome: Outcome) -> None:

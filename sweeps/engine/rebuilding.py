@@ -46,7 +46,7 @@ class Call(NamedTuple):
     row: dict[str, Any]  # in `trials`
     workdir: Path
     revision: str  # of the code as it is now
-    end_at: int | None = None
+    stopped_at: int | None = None  # the step, if a search stopped it
     spec: Mapping[str, Any] = {}  # the folder's latest
     defaulted: frozenset[str] = frozenset()  # the arguments that the setting left at their defaults
 
@@ -180,9 +180,9 @@ def _call(
             n: value for n, value, _ in _parameters(manifest, row) if n not in parameters.names
         }
         arguments["candidate"] = json.dumps({"number": row["candidate"], "given": asked})
-    defaults, end_at = parameters.default_arguments, _last_step(results, row)
+    defaults, step = parameters.default_arguments, _stopped_at(results, row)
     defaulted = frozenset(name for name in defaults if arguments.get(name) is defaults[name])
-    facts = parameters.supplied, row, origin.folder, revision, end_at, manifest.spec, defaulted
+    facts = parameters.supplied, row, origin.folder, revision, step, manifest.spec, defaulted
     return Call(code, arguments, *facts)
 
 
@@ -230,13 +230,9 @@ def _typed_forms(results: Folder, unpickle: Unpickle) -> Callable[[str, Any], An
     return form
 
 
-def _last_step(results: Folder, row: dict[str, Any]) -> int | None:
-    """The step at which a search ended the trial."""
-    search = results.manifest.spec.get("search")
-    if row["phase"] == "grid":
+def _stopped_at(results: Folder, row: dict[str, Any]) -> int | None:
+    if row["status"] != "stopped":
         return None
-    if search and row["status"] != "stopped":
-        return search.get("max_steps")
     if "progress" not in results.manifest.tables or "step" not in results.schema("progress").names:
         return None
     steps = results.table("progress", ["step"], pc.field("trial") == row["trial"])

@@ -73,8 +73,8 @@ class Recorder:
             outcome = whole
         # Any other trial may run again, and then goes on from its checkpoint.
         if outcome.status in ("ok", "diverged"):
-            if outcome.steps or self.steps.has_steps(task.trial):
-                self.steps.finish(task.trial, outcome.steps)
+            if outcome.logged_to or self.steps.has_steps(task.trial):
+                self.steps.finish(task.trial, outcome.logged_to)
             if task.trial in self.checkpoints:
                 self.checkpoints.replace(task.trial, None)
         if earlier := self.finished.pop(task.trial, None):

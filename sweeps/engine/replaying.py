@@ -25,10 +25,10 @@ from sweeps.values import cell, pivot
 from sweeps.worker import calling, generators, outputs, scratch
 from sweeps.worker.clock import Clock
 from sweeps.worker.job import Job, Order
+from sweeps.worker.position import Goal
 from sweeps.worker.process import Processes
 from sweeps.worker.runner import Runner
 from sweeps.worker.sandbox import Description, Sandbox
-from sweeps.worker.steps import Steps
 
 
 def replay(folder: str | Path, trial: str) -> Result:
@@ -65,6 +65,7 @@ def rerun(call: Call) -> Result:
     options = Options() if call.program.command else program.options_of(call.program.load())
     shards = options.shards(call.arguments) if options.shards else 1
     spec, seed = call.spec, call.row["seed"]
+    search = spec.get("search") if call.row["phase"] != "grid" else None
     job = Job(
         call.program,
         Snapshot(),
@@ -74,11 +75,13 @@ def rerun(call: Call) -> Result:
         supplied=call.supplied,
         preload=options.preload,
         threads=max(int((spec.get("resources") or {}).get("cpus", 1)), 1),
+        goal=Goal.of(search)._replace(cut_off=True),  # as it may have been when the trial ran
         replaying=True,
     )
     given = {name: value for name, value in call.given.items() if name not in call.supplied}
+    end_at = search.get("max_steps") if search else None
     orders = [
-        Order(call.row["trial"], given, seed, shard, shards, None, call.end_at)
+        Order(call.row["trial"], given, seed, shard, shards, call.stopped_at, end_at)
         for shard in range(shards)
     ]
     outcomes = _run_here(job, orders) if call.program.is_built_in else _run_apart(call, job, orders)
@@ -94,13 +97,13 @@ def rerun(call: Call) -> Result:
 def _run_here(job: Job, orders: list[Order]) -> Iterator[Outcome]:
     with tempfile.TemporaryDirectory() as folder, generators.undisturbed():
         sandbox, function = (
-            Sandbox(Description(folder, "", Layout(), [], [], 0)),
+            Sandbox(Description(folder, "", Layout(), [], [], 0, goal=job.goal)),
             job.program.load(),
         )
         with closing(sandbox.scratch):
             for order in orders:
                 clock = Clock(None)
-                steps = Steps(sandbox, None, None, order.end_at, clock.read)
+                steps = calling.begin(sandbox, job, order, None, clock)
                 result = calling.call(job, function, order.arguments, order, steps, clock)
                 yield calling.outcome_of(result, order.seed, steps, clock.read())
 

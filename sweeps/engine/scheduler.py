@@ -1,8 +1,8 @@
 """What the run loop asks of a grid or a search."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
-from sweeps.trial import Outcome, Task
+from sweeps.trial import Logged, Outcome, Task
 
 
 class Standing(NamedTuple):
@@ -30,11 +30,8 @@ class Scheduler(Protocol):
     def most_tasks(self) -> int:
         """How many tasks could run at once, so that no more workers are started."""
 
-    def logged(self, task: Task, first: int, steps: list[dict[str, Any]]) -> None:
-        """A trial logged these metrics, from step `first` on.
-
-        They replace any that it had from that step on: it went back to a checkpoint, or to 1.
-        """
+    def logged(self, task: Task, rows: Logged) -> None:
+        """A running trial has called `log`."""
 
     def finished(self, task: Task, outcome: Outcome) -> None:
         """A task has ended, and the next commit stores its row.

@@ -5,7 +5,7 @@ import operator
 import re
 from collections.abc import Mapping
 from pathlib import PurePath
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -64,6 +64,8 @@ class Search(Section):
     start: Any = None
     candidates: Count | None = None
     max_steps: Count | None = None
+    cut_off: bool = False
+    score: Literal["last", "best"] = "last"
     total_steps: Count | None = None
     sampler: str | None = None  # "gp", but a study that was begun with another default goes on
     parallel: Count = 8
@@ -121,4 +123,8 @@ class Search(Section):
             raise ValueError("a metric is named twice under maximize and minimize")
         if self.total_steps and not self.max_steps:
             raise ValueError("total_steps needs max_steps, the number of steps of a full trial")
+        if self.cut_off and not self.max_steps:
+            raise ValueError("cut_off needs max_steps, the step at which to end a trial")
+        if self.score == "best" and len(self.objectives) > 1:
+            raise ValueError("`score: best` needs a single objective, to tell which step is best")
         return self

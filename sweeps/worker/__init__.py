@@ -12,7 +12,7 @@ A trial's steps, checkpoints and outcome are appended to a file of events (`scra
 supervisor passes on to the driver. Nothing here knows of Ray or of the results folder.
 
 In the actor:  `supervisor`, `runner`, `process`, `workspace`, `addresses`, `activity`.
-In the others: `launcher`, `template`, `forking`, `serving`, `calling`, `exiting`.
+In the others: `launcher`, `template`, `forking`, `serving`, `calling`, `terminating`, `exiting`.
 Around the user's code, also in the Python processes that a trial starts: `sandbox`, `import_hook`,
-`generators`, `steps`, `checkpoints`, `scripts`.
+`generators`, `children`, `steps`, `position`, `ranks`, `checkpoints`, `scripts`.
 """

@@ -1,24 +1,45 @@
 """Calls a trial, and makes an outcome of what it gave. Workers and `replay` both do it here."""
 
+import os
 import pickle
 import socket
+import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import psutil
+
 from sweeps import protocol
 from sweeps.protocol import Result
-from sweeps.trial import Outcome, Pickled
+from sweeps.trial import OVERRAN, Outcome, Pickled
 from sweeps.worker import commands, generators, outputs
 from sweeps.worker.addresses import in_users_terms
 from sweeps.worker.clock import Clock
 from sweeps.worker.files import Files
 from sweeps.worker.job import Job, Order
-from sweeps.worker.steps import Steps
+from sweeps.worker.position import Notice, post
+from sweeps.worker.sandbox import Sandbox
+from sweeps.worker.steps import Halt, Steps
 
 HOST = socket.gethostname()
+
+
+def begin(sandbox: Sandbox, job: Job, order: Order, trial: str | None, clock: Clock) -> Steps:
+    """trial: None if its steps are not to be stored."""
+    is_command, here = bool(job.program.command), os.getpid()
+    notice = trial, order.seed, order.pause_at, order.end_at, is_command, here, time.monotonic()
+    post(sandbox.scratch, notice)
+    return Steps(sandbox, Notice(*notice), clock.read)
+
+
+def halt_with_a_child(*_: object) -> None:
+    """A signal's handler: one of the trial's processes has paused or ended it."""
+    if isinstance(steps := protocol.running, Steps) and not steps.position.halted:
+        steps.halted_by_a_child = True
+        raise Halt
 
 
 def call(
@@ -47,6 +68,7 @@ def call(
         else:
             returned = function(**arguments, **supplied)
     except BaseException as error:
+        steps.ledger.catch_up()
         # The trial's clean-up may have turned a Halt into another error.
         expected = steps.position.halted or (_is_clean_exit(error) and steps.position.metrics)
         if not expected or isinstance(error, KeyboardInterrupt):
@@ -54,11 +76,16 @@ def call(
     finally:
         clock.stop()
         protocol.running = outer
+    if steps.halted_by_a_child:  # its fellows may be waiting for it
+        commands.end_processes(psutil.Process().children(recursive=True), commands.EXIT_SECONDS)
+    steps.ledger.catch_up()
     result = outputs.as_result(returned)
     if steps.position.halted or not result.metrics:
         result.metrics = steps.position.metrics
     elif steps.end_at:  # a search goes by what was logged, whatever else is returned
         result.metrics = {**steps.position.metrics, **result.metrics}
+    if steps.position.best:
+        result.metrics = {**result.metrics, **steps.position.best}
     return result
 
 
@@ -84,9 +111,11 @@ def outcome_of(
         metrics, finite, weights = _metrics(result.metrics, problems)
         if metrics or not problems:
             status = "stopped" if position.halted == "paused" else "ok" if finite else "diverged"
+        if position.halted == "overran":
+            status = OVERRAN
         files = {**weights, **result.files}
         if result.tables and status != "failed":
-            taken = {"progress": position.step, "printed": steps.has_printed()}
+            taken = {"progress": position.row_step(steps.end_at), "printed": steps.has_printed()}
             tables = _tables(result.tables, taken, shard_of, tables_later, problems)
     else:
         problems.append(describe(result))
@@ -106,6 +135,8 @@ def outcome_of(
         0 if shard_of else position.step,
         status == "stopped" and position.saved_step == position.step,
         steps.suggested,
+        None,
+        0 if shard_of else position.row_step(steps.end_at),
     )
 
 

@@ -139,13 +139,19 @@ def put_back(source: Path, address: str, layout: Layout) -> list[Path]:
     return rewritten
 
 
+def unpack_given(source: Path) -> None:
+    """The file or folder that the user gave from outside the copy, for `load`."""
+    with ZipFile(source) as archive:
+        for member in archive.namelist():
+            place = source.with_suffix(".files") / _name(member)
+            if member.startswith("given/") and not place.exists():
+                _extract(archive, member, place)
+
+
 def load(source: Path, home: Path) -> tuple[Any, dict[str, Any]]:
     """The user's state and the extras. home: where the trial starts."""
     homes = {"written": home, "given": source.with_suffix(".files")}
     with ZipFile(source) as archive:
-        for member in archive.namelist():
-            if member.startswith("given/"):
-                _extract(archive, member, homes["given"] / _name(member))
         place, extras = pickle.loads(archive.read("extras"))
         if place:
             return Path(os.path.normpath(homes[place[0]] / place[1].replace(UP, "../"))), extras

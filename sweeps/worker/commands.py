@@ -2,7 +2,6 @@
 
 import json
 import os
-import pickle
 import re
 import select
 import signal
@@ -15,7 +14,6 @@ import psutil
 
 from sweeps.code.command import Command
 from sweeps.code.syntax import is_code
-from sweeps.protocol import TRIAL_VARIABLE
 from sweeps.worker.scratch import RELAYING, SCRIPT_LOGS, Scratch
 from sweeps.worker.scripts import SEED_VARIABLE
 from sweeps.worker.steps import Steps
@@ -33,11 +31,7 @@ def run(command: Command, values: Mapping[str, Any], seed: int, steps: Steps) ->
     scratch, words = steps.scratch, command.argv({**values, "seed": seed})
     words = [steps.sandbox.in_copy(word) if is_code(word) else word for word in words]
     scratch.flags[SCRIPT_LOGS] = False
-    scratch.position.unlink(missing_ok=True)
-    variables = {
-        TRIAL_VARIABLE: json.dumps([steps.trial, steps.pause_at, steps.end_at]),
-        SEED_VARIABLE: str(seed),
-    }
+    variables = {SEED_VARIABLE: str(seed)}
     try:
         process = subprocess.Popen(
             words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=os.environ | variables
@@ -60,7 +54,7 @@ def run(command: Command, values: Mapping[str, Any], seed: int, steps: Steps) ->
                 leader = psutil.Process(process.pid)
                 end_processes([leader, *leader.children(recursive=True)], EXIT_SECONDS)
             if scratch.flags[SCRIPT_LOGS]:
-                steps.position = pickle.loads(scratch.position.read_bytes())
+                steps.ledger.catch_up()
                 steps.position.metrics = reader.last | steps.position.metrics
     if process.returncode and not steps.position.halted:
         cause = subprocess.CalledProcessError(process.returncode, words[0])

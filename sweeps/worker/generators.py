@@ -9,12 +9,27 @@ from typing import Any
 
 LIBRARIES = ("numpy.random", "numba", "torch")
 
+_lineage: list[int] = []  # this process's seed, and how many children it has given one since
+
 
 def seed(value: int) -> None:
     random.seed(value)
+    begin_lineage(value)
     for name in LIBRARIES:
         if name in sys.modules:
             seed_library(name, value)
+
+
+def begin_lineage(value: int) -> None:
+    _lineage[:] = value, 0
+
+
+def seed_for_a_child() -> int | None:
+    """None if this process has no seed itself. No generator is disturbed."""
+    if not _lineage:
+        return None
+    _lineage[1] += 1
+    return random.Random(str(_lineage)).getrandbits(31)
 
 
 def seed_library(name: str, value: int) -> None:
@@ -28,7 +43,7 @@ def seed_library(name: str, value: int) -> None:
 
 
 def state() -> dict[str, Any]:
-    states: dict[str, Any] = {"python": random.getstate()}
+    states: dict[str, Any] = {"python": random.getstate(), "lineage": _lineage.copy()}
     if numpy_random := sys.modules.get("numpy.random"):
         name, key, *rest = numpy_random.get_state()
         states["numpy"] = (name, key.tolist(), *rest)
@@ -43,6 +58,7 @@ def state() -> dict[str, Any]:
 
 def set_state(states: dict[str, Any]) -> None:
     random.setstate(states["python"])
+    _lineage[:] = states.get("lineage", _lineage)
     if "numpy" in states:
         import_module("numpy.random").set_state(states["numpy"])
     if "numba" in states:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from sweeps.code.snapshot import Snapshot
+from sweeps.worker.position import Goal
 
 if TYPE_CHECKING:
     from sweeps.code.program import Program
@@ -41,6 +42,7 @@ class Job(NamedTuple):
     gpus: float = 0
     build: str | None = None  # on a cluster, the driver's
     generation: int = 0  # how many changes the results folder has accepted with --keep
+    goal: Goal = Goal()
     replaying: bool = False  # then trials keep the caller's terminal, and store no steps
 
 

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -31,6 +32,11 @@ CPU_VARIABLES = (
     "LOKY_MAX_CPU_COUNT",  # joblib's `n_jobs=-1`
     "PYTHON_CPU_COUNT",  # `os.cpu_count`, and so the size of Python's own pools
 )
+# A worker's place in a job of Slurm or MPI. A framework would take it for the trial's own rank.
+_OF_A_TASK = re.compile(
+    r"SLURM_(N?TASKS.*|NPROCS|PROCID|LOCALID|NODEID|GTIDS|TASK_PID|NNODES|JOB_NUM_NODES|STEP.*)"
+    r"|PMIX?_.*|OMPI_COMM_WORLD_.*|LOCAL_RANK"
+)
 _START = f"""
 import sys
 sys.path.append({str(Path(__file__).parents[2])!r})
@@ -41,7 +47,8 @@ main()
 
 def environment(job: Job) -> dict[str, str]:
     """The trials' variables. In the spec's, ${NAME} stands for the worker's own."""
-    base = dict(job.environ or os.environ)
+    inherited = job.environ or os.environ
+    base = {name: value for name, value in inherited.items() if not _OF_A_TASK.fullmatch(name)}
     ours = dict.fromkeys(CPU_VARIABLES, str(job.threads)) | {"PYTHONHASHSEED": "0"}
     ours["PYTHONUNBUFFERED"] = "1"  # or a script's lines would come late, and a crash lose them
     ours["GIT_OPTIONAL_LOCKS"] = "0"  # or `git status` would rewrite the user's index

@@ -21,7 +21,7 @@ from sweeps.code.snapshot import FOLDER, Snapshot
 from sweeps.errors import SweepError
 from sweeps.masking import Secrets
 from sweeps.trial import Outcome
-from sweeps.worker import calling, checkpoints, clock, printed
+from sweeps.worker import calling, checkpoints, clock, position, printed
 from sweeps.worker.addresses import in_users_terms
 from sweeps.worker.files import Files
 from sweeps.worker.job import Death, Job, Order
@@ -133,7 +133,7 @@ class Runner:
             self._start_template()
         assert self.template
         flags = self.scratch.flags
-        flags[TOUCHED:] = bytes(FLAGS - TOUCHED)
+        flags[TOUCHED:FLAGS] = bytes(FLAGS - TOUCHED)
         self.left_large_files = False
         order = Order(*batch[0])
         left, problems = self._prepare_copy(order) if collect else (None, [])
@@ -283,12 +283,13 @@ class Runner:
             workspace.keep_nothing()
             self._report_reads(workspace.collect(None).read)
             self.scratch.exit_code.unlink(missing_ok=True)
+            position.post(self.scratch, None)  # a trial that died has left its own
             self.memory_kills, self.imported_at = _memory_kills(), workspace.addresses.real
             self.template = self.processes.start_template()
             layout, scratch = job.snapshot.layout, str(self.scratch.path)
             secrets = [*job.variables], [*job.env_files]
             description = Description(
-                scratch, self.imported_at, layout, *secrets, self.began, job.generation
+                scratch, self.imported_at, layout, *secrets, self.began, job.generation, job.goal
             )
             self.template.send((job._replace(snapshot=Snapshot(layout)), description))
             kind, *answer = self._receive()

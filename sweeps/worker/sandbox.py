@@ -13,18 +13,18 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from sweeps.code.observing import COMPILED, SPENT, Observation, Observer, announce_reads
 from sweeps.code.snapshot import Layout
 from sweeps.code.sources import is_installed
 from sweeps.masking import Secrets
-from sweeps.worker import generators
+from sweeps.protocol import SANDBOX_VARIABLE
+from sweeps.worker import children, generators
 from sweeps.worker.addresses import original_of
 from sweeps.worker.import_hook import ImportHook
+from sweeps.worker.position import Goal
 from sweeps.worker.scratch import HAS_CHILDREN, OBSERVED, Scratch
-
-SANDBOX_VARIABLE = "SWEEPS_SANDBOX"  # holds a `Description`, for the processes that a trial starts
 
 
 class Description(NamedTuple):
@@ -37,15 +37,21 @@ class Description(NamedTuple):
     env_files: list[str]
     began: int  # when the job did, in nanoseconds
     generation: int = 0  # see `Job`
+    goal: Goal = Goal()
 
     @classmethod
     def inherited(cls) -> "Description":
-        scratch, address, (home, roots, shared), *rest = json.loads(os.environ[SANDBOX_VARIABLE])
-        return cls(scratch, address, Layout(home, tuple(roots), tuple(shared)), *rest)
+        scratch, address, (home, roots, shared), *rest, goal = json.loads(
+            os.environ[SANDBOX_VARIABLE]
+        )
+        layout = Layout(home, tuple(roots), tuple(shared))
+        return cls(scratch, address, layout, *rest)._replace(goal=Goal(*goal))
 
 
 class Sandbox:
     """One process's."""
+
+    installed: ClassVar["Sandbox | None"] = None
 
     def __init__(self, description: Description) -> None:
         self.description, self.layout = description, description.layout
@@ -76,12 +82,16 @@ class Sandbox:
         self.install(seed)
 
     def install(self, seed: int | None) -> None:
-        self.seed = seed
+        Sandbox.installed, self.seed = self, seed
         if seed is not None:
             generators.seed(seed)
         sys.path[:] = map(self.in_copy, sys.path)
         if sys.version_info < (3, 13) and (cpus := os.getenv("PYTHON_CPU_COUNT", "")).isdecimal():
             os.cpu_count = lambda: int(cpus)  # as later versions do themselves
+        if module := sys.modules.get("multiprocessing.process"):
+            children.seed_processes(module)
+        else:
+            self.after_import["multiprocessing.process"] = children.seed_processes
         self.hook.install()
         if self.layout.roots:  # a built-in reads no files
             self.observer.install()

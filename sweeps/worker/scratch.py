@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 # Events, which reach the driver in the order they were written. Plain tuples pickle fastest.
-STEP = 0  # trial, step, metrics
+STEP = 0  # trial, step, whether this is its first row, metrics
 SAVED = 1  # trial, step, the name of a secret in the checkpoint or None, the checkpoint as a blob
 ENDED = 2  # the fields of an Outcome
 OBSERVED = 3  # a list of `Observation`s
@@ -29,6 +29,8 @@ UNLOADABLE = 8  # its checkpoint could not be loaded
 STEPPED = 9  # it has logged a step
 NO_ROOM = 10  # a write has failed for want of room
 FLAGS = 11
+NOTICE = 16  # where the same memory says which trial is running; see `position`
+SHARED_BYTES = 256
 
 INLINE_BYTES = 2**18  # larger files travel in chunks
 _LENGTH = struct.Struct("Q")
@@ -44,22 +46,23 @@ class Scratch:
         self.events = path / "events"
         self.printed = path / "printed"
         self.stacks = path / "stacks"  # where a trial was when it crashed or timed out
-        self.position = path / "position"  # how far a command's script has come
         self.exit_code = path / "exit"  # of a trial's process that has died
         self.entries = path / "entries"  # the snapshot's, for a checkpoint to compare with
         self.inbox = path / "inbox"  # checkpoints to resume from, by trial
         self.outbox = path / "outbox"  # large files that the driver has yet to take
         self.descriptor = os.open(self.events, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+        self.ledger = os.open(path / "ledger", os.O_RDWR | os.O_CREAT)  # see `position`
         with (path / "flags").open("a+b") as file:
             if not file.tell():  # written, since a hole would need room when it is first set
-                file.write(bytes(FLAGS))
+                file.write(bytes(SHARED_BYTES))
                 file.flush()
-            self.flags = mmap.mmap(file.fileno(), FLAGS)
+            self.flags = mmap.mmap(file.fileno(), SHARED_BYTES)
         for folder in (self.inbox, self.outbox):
             folder.mkdir(exist_ok=True)
 
     def close(self) -> None:
         os.close(self.descriptor)
+        os.close(self.ledger)
         self.flags.close()
 
     def send(self, *event: Any) -> None:
@@ -73,6 +76,17 @@ class Scratch:
             written = _LENGTH.size + len(content) - len(frame)  # half an event would spoil the next
             os.ftruncate(self.descriptor, os.fstat(self.descriptor).st_size - written)
             raise
+
+    def write_ledger(self, content: bytes, start: int) -> int:
+        """Returns where it ends."""
+        end = start + len(content)
+        try:
+            while content:
+                content = content[os.pwrite(self.ledger, content, end - len(content)) :]
+        except OSError as error:
+            self.flags[NO_ROOM] |= lacks_room(error)
+            raise
+        return end
 
     def outgoing(self) -> Path:
         return self.outbox / os.urandom(8).hex()

@@ -20,16 +20,17 @@ from typing import Any, NoReturn
 
 import cloudpickle
 
+from sweeps import protocol
 from sweeps.protocol import Result
-from sweeps.trial import FAILURES, Attached, Outcome, Pickled
-from sweeps.worker import calling, descriptors, exiting, forking, printed
+from sweeps.trial import FAILURES, OVERRAN, Attached, Outcome, Pickled
+from sweeps.worker import calling, descriptors, exiting, forking, position, printed, terminating
 from sweeps.worker.attachments import Attachment
 from sweeps.worker.clock import Clock
 from sweeps.worker.files import Files
 from sweeps.worker.job import Job, Order
 from sweeps.worker.sandbox import Sandbox
 from sweeps.worker.scratch import ENDED, NO_ROOM, RESUMABLE, STOP, TOUCHED
-from sweeps.worker.steps import Steps
+from sweeps.worker.steps import HALT_SIGNAL
 
 FROM_OUTSIDE = frozenset({signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGKILL})
 
@@ -48,6 +49,8 @@ class Server:
         os.set_blocking(self.wakeup, False)
         self.news = select.poll()  # of signals and of files, in one system call
         self.news.register(self.signals, select.POLLIN)
+
+        signal.signal(HALT_SIGNAL, calling.halt_with_a_child)
 
         self.function: Any = None
         self.folder = "/"  # where trials start
@@ -74,7 +77,9 @@ class Server:
         """In a process that the trial has forked, whose signals are not the trial's."""
         with suppress(ValueError):  # forked by another thread
             signal.set_wakeup_fd(-1)
+            terminating.withdraw()
         self.connection.close()
+        protocol.running = None  # it joins the trial as a spawned process does
 
     def _run(self, orders: list[tuple[Any, ...]], deadline: float, collect: bool) -> bool:
         """Returns whether this process may run more. collect: whether the runner must do so."""
@@ -89,7 +94,7 @@ class Server:
             if number := number or self._heard(news):
                 self.connection.send(("interrupted", number))
                 return False
-            goes_on = self.job.reuse and outcome.status not in FAILURES
+            goes_on = self.job.reuse and outcome.status not in (*FAILURES, OVERRAN)
             touched = news or flags[TOUCHED] or not self.hears_files
             if collect or touched or not goes_on or flags[NO_ROOM]:
                 self._hand_over(count, outcome, error, goes_on)
@@ -112,7 +117,7 @@ class Server:
         job, order, clock = self.job, Order(*fields), self.clock
         stores = order.shards == 1 and not job.replaying
         trial = order.trial if stores else None
-        steps = Steps(self.sandbox, trial, order.pause_at, order.end_at, clock.read)
+        steps = calling.begin(self.sandbox, job, order, trial, clock)
         result: Result | BaseException
         try:
             arguments = {name: self._argument(value) for name, value in order.arguments.items()}
@@ -123,6 +128,7 @@ class Server:
         if os.getpid() != self.pid:  # the trial has forked, and this copy has come back
             raise error or SystemExit
         seconds = clock.stop()
+        position.post(self.scratch, None)
         if job.reuse:
             descriptors.flush([sys.stdout, sys.stderr, *self.sandbox.open_files])
         else:

@@ -122,7 +122,7 @@ def test_lightning_keeps_its_best_score_when_a_trial_moves(project):
             def configure_optimizers(self): return torch.optim.SGD(self.parameters(), 0.1)
         class Report(L.Callback):
             def on_train_epoch_start(self, trainer, _):
-                if trainer.current_epoch > self.began:
+                if "loss" in trainer.callback_metrics:
                     trainer.save_checkpoint("resume.ckpt")
                     metrics = {"loss": trainer.callback_metrics["loss"], "began": self.began}
                     sweeps.log(metrics, checkpoint=Path("resume.ckpt"))

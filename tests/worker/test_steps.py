@@ -108,6 +108,23 @@ def test_a_grids_time_limit_saves_what_is_running_for_the_next_run(project):
     assert sweeps.load("out", "progress").step.tolist() == list(range(1, 501))
 
 
+def test_a_trial_that_is_told_to_terminate_first_saves_its_next_checkpoint(project):
+    source = """
+        import multiprocessing, os, sweeps
+        def train():
+            began = sweeps.restore() or 0
+            with multiprocessing.get_context("fork").Pool(1) as pool:  # ended by the same signal
+                pool.map(abs, [1])
+            for epoch in range(began + 1, 5):
+                if epoch == 3:
+                    os.kill(os.getpid(), 15)
+                sweeps.log({"began": began}, checkpoint=epoch)
+    """
+    project.write("f.py", source)
+    sweeps.run({"experiment": "f.py:train", "timeout": 60}, "out")
+    assert sweeps.load("out", "progress").began.tolist() == [0, 0, 0, 3]
+
+
 @pytest.mark.extras
 def test_pytorch_is_seeded_and_resumes_exactly(project):
     torch = pytest.importorskip("torch")

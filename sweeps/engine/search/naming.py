@@ -22,6 +22,7 @@ def study_name(plan: Plan, base: Setting, sampler: str) -> str:
     }
     added = {
         "max_steps": search.max_steps,
+        "score": search.score == "best",
         "require": [tuple(requirement) for requirement in search.requirements],
         "average": search.average and [text_of(fold) for fold in space.folds],
         "start": [key(start) for start in space.starts] or search.start,

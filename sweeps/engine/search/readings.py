@@ -13,7 +13,7 @@ from sweeps.errors import SpecError, brief, suggestion
 from sweeps.planning.search import Search
 from sweeps.storage import columns
 from sweeps.storage.store import Store
-from sweeps.trial import FAILURES, Outcome, Task
+from sweeps.trial import FAILURES, Logged, Outcome, Task
 
 PATIENCE = 16  # trials that succeed without a metric, before it is taken for a mistake
 SILENT = 5  # and that succeed before any trial has logged a step
@@ -30,7 +30,8 @@ class Readings:
 
         keeps: whether readings hold more than a trial's row, and so are stored with the candidates.
         """
-        self.search, self.metrics, self.again, self.keeps = search, search.metrics, again, keeps
+        self.search, self.metrics, self.again = search, search.metrics, again
+        self.keeps = keeps or search.score == "best"
         self.stored: set[str] = set()  # the trials that have a row
         self.final: dict[str, Reading] = {}  # from the rows of those that will not go on
         self.by_step: dict[str, ByStep] = {}
@@ -39,7 +40,10 @@ class Readings:
         self.has_checkpoints = bool(store.manifest.checkpoints)
         self.returned_names: set[str] = set()
         self.logged_names: set[str] = set()
-        self.successes = 0
+        self.successes = self.calls = 0
+        self.miscounted: set[str] = (
+            set()
+        )  # trials of release 0.2 with steps that lack the objective
         self._read_rows(store)
         self._read_curves(store)
 
@@ -57,20 +61,30 @@ class Readings:
 
     def restore(self, trial: str, readings: ByStep) -> None:
         """Take up an earlier run's readings, unless the trial has been dropped since."""
+        if trial in self.miscounted:
+            raise SpecError(
+                "search: this study counted every call of sweeps.log as a step, and now only "
+                f"those count that carry {self.metrics[0]!r}. Set max_steps to how often a full "
+                "trial logs that, which starts a new study; if it is that already, add --fresh"
+            )
         if trial in self.stored:
             retried = trial in self.again
             kept = {step: r for step, r in readings.items() if not retried or r.state == "paused"}
             self.by_step[trial] = kept
             self.unclaimed.pop(trial, None)
 
-    def logged(self, trial: str, first: int, steps: list[dict[str, Any]]) -> None:
-        curve = self.curves.setdefault(trial, array("d"))
-        curve.extend([math.nan] * (first - 1 - len(curve)))
-        curve[first - 1 :] = array("d", (_number(step.get(self.metrics[0])) for step in steps))
-        last = self.search.max_steps
+    def logged(self, trial: str, rows: Logged) -> None:
+        curve, last = self.curves.setdefault(trial, array("d")), self.search.max_steps
+        if rows.replaces:
+            del curve[rows.steps[0] - 1 :]
+        for step, metrics in zip(rows.steps, rows.metrics, strict=True):
+            if (value := metrics.get(self.metrics[0])) is not None or not last:
+                curve.extend([math.nan] * (step - 1 - len(curve)))
+                curve.append(_number(value))
+        self.calls += len(rows.steps)
         if last and not self.logged_names >= self.search.objectives.keys():
-            self.logged_names.update(name for step in steps for name in step)
-            # It may come every few steps, but a quarter of a trial without it is a mistake.
+            self.logged_names.update(name for metrics in rows.metrics for name in metrics)
+            # Another objective may come every few steps, but not as seldom as this.
             self._require_logged(len(curve) >= min(max(last / 4, 5), last))
 
     def add(self, task: Task, outcome: Outcome) -> None:
@@ -90,6 +104,8 @@ class Readings:
         if state == "ended":
             self.returned_names.update(outcome.metrics)
             self.successes += 1
+            if self.search.max_steps and self.calls >= self.search.max_steps:
+                self._require_logged(certain=True)
             self.require_metrics(certain=self.successes == PATIENCE)
 
     def require_metrics(self, certain: bool = True) -> None:
@@ -99,12 +115,10 @@ class Readings:
             raise SpecError(
                 f"search: the trials have no metric {name!r}; {suggestion(name, names)}"
             )
-        if (
-            self.search.max_steps
-            and names
-            and not self.curves
-            and (certain or self.successes == SILENT)
-        ):
+        if self.search.max_steps and names and (certain or self.successes == SILENT):
+            if self.curves:
+                self._require_logged(certain=True)
+                return
             raise SpecError(
                 "search.max_steps is set, but the trials log no steps: call sweeps.log after each "
                 "epoch, or remove max_steps"
@@ -119,6 +133,9 @@ class Readings:
                 [value for value in curve[:step] if not math.isnan(value)] for curve in curves
             )
             values = [each[-1] if each else math.nan for each in logged]
+            if self.search.score == "best":
+                choose = max if self.search.maximize else min
+                values[0] = choose(filter(math.isfinite, curves[0][:step]), default=math.nan)
             return Reading("paused", values, step, self.has_checkpoints)
         return final and final._replace(steps=length)
 
@@ -164,9 +181,13 @@ class Readings:
             return
         self.logged_names.update(names)
         present = [name for name in dict.fromkeys(wanted) if name in names]
-        rows = folder.table("progress", ["trial", "step", *present]).sort_by("step")
-        lists = rows.group_by("trial", use_threads=False).aggregate([(n, "list") for n in present])
+        steps = pc.field(wanted[0]).is_valid() if self.search.max_steps else None
+        rows = folder.table("progress", ["trial", "step", *present], steps).sort_by("step")
+        wishes = [("step", "max"), *((name, "list") for name in present)]
+        lists = rows.group_by("trial", use_threads=False).aggregate(wishes)
         for row in (row for batch in lists.to_batches(100) for row in batch.to_pylist()):
+            if row["step_max"] > len(row[f"{wanted[0]}_list"]):
+                self.miscounted.add(row["trial"])
             curves = [array("d", map(_number, row.get(f"{name}_list", ()))) for name in wanted]
             self.curves[row["trial"]] = curves[0]
             if self.keeps and row["trial"] in self.stored:

@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter
-from typing import Any
 
 from sweeps.compute.backlog import Backlog
 from sweeps.engine.scheduler import Standing
@@ -19,7 +18,7 @@ from sweeps.planning import grid
 from sweeps.planning.parameters import Setting, text_of
 from sweeps.planning.plan import Plan
 from sweeps.storage.store import Store
-from sweeps.trial import Outcome, Task
+from sweeps.trial import Logged, Outcome, Task
 from sweeps.worker.optuna_trial import quiet_optuna
 
 LEAST_SEARCHING = 0.5  # of the time limit, however long the confirmation will take
@@ -61,9 +60,9 @@ class SearchScheduler:
         each = max(candidates * self.space.width, confirming)
         return max(len(self.backlog), len(self.dispatchers) * each)
 
-    def logged(self, task: Task, first: int, steps: list[dict[str, Any]]) -> None:
+    def logged(self, task: Task, rows: Logged) -> None:
         if task.phase == "search":
-            self.readings.logged(task.trial, first, steps)
+            self.readings.logged(task.trial, rows)
             self._dispatcher_of(task).logged(task)
 
     @quiet_optuna()
