@@ -38,7 +38,9 @@ class CurveTable(NamedTuple):
             for labels, part in parts:
                 points = {"trial": part["trial"], "step": part[self.step], "value": part[name]}
                 if part[name].notna().any():
-                    yield " ".join(map(str, [*labels, name])), pd.DataFrame(points).dropna()
+                    curve = pd.DataFrame(points).dropna()
+                    curve = _spread(curve) if self.name == "progress" else curve
+                    yield " ".join(map(str, [*labels, name])), curve
 
 
 def curve_tables(run: Run, leading: Collection[str] = ()) -> Iterator[CurveTable]:
@@ -94,6 +96,14 @@ def printed_by(run: Run, trials: Collection[str], last: int | None = None) -> di
     rows = run.stored.table("printed", ["trial", "text"], _among(trials))
     texts = pc.utf8_slice_codeunits(rows["text"], -last) if last else rows["text"]
     return dict(zip(rows["trial"].to_pylist(), texts.fill_null("").to_pylist(), strict=True))
+
+
+def _spread(curve: pd.DataFrame) -> pd.DataFrame:
+    """Several values within one step, such as batches' losses, lead evenly up to that step."""
+    if not curve.duplicated(["trial", "step"]).any():
+        return curve
+    steps = curve.groupby(["trial", "step"])["step"]
+    return curve.assign(step=curve["step"] - 1 + (steps.cumcount() + 1) / steps.transform("size"))
 
 
 def _among(trials: Collection[str]) -> pc.Expression:

@@ -40,6 +40,7 @@ from sweeps.worker.scratch import (
     STOP,
     TOUCHED,
     UNLOADABLE,
+    WILL_RESTORE,
     Scratch,
     lacks_room,
 )
@@ -137,6 +138,7 @@ class Runner:
         self.left_large_files = False
         order = Order(*batch[0])
         left, problems = self._prepare_copy(order) if collect else (None, [])
+        flags[WILL_RESTORE] = bool(left and left.generation == self.job.generation)
         self.template.send_bytes(pickle.dumps((batch, deadline, collect)))
         kind, *answer = self._receive()
         if kind == "ended":

@@ -28,7 +28,8 @@ HAS_CHILDREN = 7  # it has started a process
 UNLOADABLE = 8  # its checkpoint could not be loaded
 STEPPED = 9  # it has logged a step
 NO_ROOM = 10  # a write has failed for want of room
-FLAGS = 11
+WILL_RESTORE = 11  # it has a checkpoint of the same code, and has not asked for it yet
+FLAGS = 12
 NOTICE = 16  # where the same memory says which trial is running; see `position`
 SHARED_BYTES = 256
 

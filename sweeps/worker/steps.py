@@ -24,6 +24,7 @@ from sweeps.worker.scratch import (
     STEPPED,
     STOP,
     UNLOADABLE,
+    WILL_RESTORE,
     blob,
 )
 
@@ -134,7 +135,8 @@ class Steps:
         is_first = not self.position.open_rows
         self.ledger.add(cells)
         position, pause_at = self.position, self.notice.pause_at
-        if self.trial is not None:
+        # What it logs before `restore` is stored already, and would replace all that followed.
+        if self.trial is not None and not flags[WILL_RESTORE]:
             flags[STEPPED] = True
             self.scratch.send(STEP, self.trial, position.row_step(self.end_at), is_first, cells)
         if counts and pause_at and position.step >= pause_at and position.step != self.end_at:
@@ -155,6 +157,7 @@ class Steps:
         )
         with self.ledger:
             self.ledger.add(position)
+            self.scratch.flags[WILL_RESTORE] = False
             for at, cells in enumerate(rows):  # the driver replaces a step's rows as a whole
                 self.scratch.send(STEP, self.trial, position.row_step(self.end_at), not at, cells)
         self.scratch.flags[STEPPED] = False

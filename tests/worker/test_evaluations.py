@@ -8,6 +8,8 @@ import pytest
 
 import sweeps
 from sweeps.errors import SpecError
+from sweeps.results import Run
+from sweeps.results.steps import curve_tables, steps_of
 from sweeps.worker.position import Goal, Position
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -20,6 +22,7 @@ def search(**keys):
 @pytest.mark.parametrize("saves_batches", [False, True])
 def test_batches_are_stored_but_use_up_no_steps(saves_batches):
     def train(x: float):
+        sweeps.log({"size": 7})
         done = sweeps.restore() or 0
         for call in range(done + 1, 41):
             if call % 4:
@@ -36,7 +39,11 @@ def test_batches_are_stored_but_use_up_no_steps(saves_batches):
         epochs, whole = int(rows.epoch[trial]), rows.status[trial] == "ok"
         calls = range(1, 4 * epochs + 1)
         assert logged.batch.dropna().tolist() == [call for call in calls if call % 4]
-        assert logged.step.tolist() == [math.ceil(call / 4) for call in calls] + [10] * whole
+        assert logged.step.tolist() == [1, *(math.ceil(call / 4) for call in calls)] + [10] * whole
+    table, drawn = next(curve_tables(run := Run("out"))), rows.index[rows.status == "ok"][:1]
+    curves = dict(table.series(steps_of(run, table, drawn, 9)))
+    assert curves["loss"].step.tolist() == [*range(1, 11)]
+    assert curves["batch"].step.tolist() == pytest.approx([at / 3 for at in range(1, 31)])
     stopped = rows[rows.status == "stopped"].iloc[0]
     assert sweeps.replay("out", stopped.name).metrics["batch"] == stopped.batch
     assert sweeps.run(spec, "out").set_index("trial").equals(rows)
@@ -76,6 +83,21 @@ def test_a_trial_that_would_pass_max_steps_stops_the_run_unless_it_may_be_cut_of
     assert "ok" not in {*sweeps.load("out").get("status", ())}
     rows = sweeps.run({"experiment": train, "search": keys | {"cut_off": True}}, "out")
     assert {*rows[rows.status == "ok"].epoch} == {4} and not [*Path("out").rglob("model.txt")]
+
+
+def test_a_study_that_counted_every_call_is_not_mixed_with_one_that_does_not(monkeypatch):
+    def train(x: float):
+        for _ in range(4):
+            sweeps.log({"batch": 1})
+            sweeps.log({"loss": x})
+
+    spec = {"experiment": train, "search": search(max_steps=4, candidates=2, cut_off=True)}
+    with monkeypatch.context() as as_in_release_0_2:
+        as_in_release_0_2.setattr(Goal, "of", lambda _: Goal(cut_off=True))
+        sweeps.run(spec | {"search": spec["search"] | {"prune": False}}, "out")
+    with pytest.raises(SpecError, match="counted every call"):
+        sweeps.run(spec | {"search": spec["search"] | {"prune": False}}, "out")
+    assert "ok" in {*sweeps.run(spec, "out").status}  # another study, in the same folder
 
 
 def test_a_command_is_not_cut_off_either(project):
