@@ -380,7 +380,7 @@ def test_a_mirror_outlives_the_head(lab, project, naps, bucket):
     project.write("train.py", TRAIN)
     # To this sweep, the other spec is an ordinary file of the project, whose secret it cannot know.
     spec = "experiment: train.py:train\nparams: {rate: 0.4, ballast: 9000000}\nignore: [code]"
-    project.write("slow.yaml", spec)
+    project.write("slow.yaml", f"{spec}\noutputs: [/run/home/stall-0, /run/home/stall-20]")
     slow = ("submit", "slow.yaml", "--set", "params.pause=0.3", "--mirror", bucket(LAPTOP, "slow"))
     (lab.head.home / "stall-20").touch()
     project.sweeps(*slow)
