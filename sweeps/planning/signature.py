@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from sweeps.code.bytecode import instructions
 from sweeps.code.command import Command
+from sweeps.code.objectives import is_objective_class, trial_parameter
 from sweeps.code.program import Program, bare, options_of
 from sweeps.protocol import Options
 
@@ -44,10 +45,11 @@ def _of_function(function: Callable[..., Any]) -> Signature:
         "keep": replace(options, reuse=False) != Options(),
         "shard": options.shards,
     }
-    required = [name for name, p in named.items() if p.default is p.empty and not offered.get(name)]
-    offered["trial"] = required == ["trial"]
     supplied = tuple(name for name, offer in offered.items() if offer and name in named)
     own = {name: p for name, p in named.items() if name not in supplied}
+    if (trial := trial_parameter(function)) or is_objective_class(function):
+        supplied += ("trial",)
+        own.pop(trial.name if trial else "trial", None)
     return Signature(
         hints={name: _hint(function, p.annotation) for name, p in own.items()},
         defaults={name: p.default for name, p in own.items() if p.default is not p.empty},

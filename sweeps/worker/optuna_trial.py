@@ -1,19 +1,26 @@
-"""The `trial` that an Optuna objective is called with. It is Optuna's own, on a study of one."""
+"""The `trial` that an Optuna objective is called with.
+
+Its suggestions go to a trial of Optuna's own, on a study of one whose sampler answers with what the
+driver has proposed. Its reports are the sweep's steps. For `trial.study`, see `optuna_study`.
+"""
 
 import json
 import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 from typing import Any
 
 import numpy as np
 import optuna
-from optuna.distributions import CategoricalDistribution, distribution_to_json
+from optuna.distributions import BaseDistribution, CategoricalDistribution, distribution_to_json
 from optuna.exceptions import ExperimentalWarning
 
+from sweeps.code import objectives
 from sweeps.trial import RESERVED
 from sweeps.values import cell, digest, plain
+from sweeps.worker.optuna_study import Seen, Study, refuse
 from sweeps.worker.steps import Steps
 
 GOLDEN = 0.618  # strides of this share of a range visit its values evenly
@@ -25,15 +32,26 @@ def orders(
     seed: int = 0,
     medians: Sequence[float] = (),
     sign: int = 1,
+    study: Seen | None = None,
 ) -> str:
     """What the driver sends with a trial, as its argument `candidate`.
 
     given: proposed values. Any other that the objective asks for is drawn from `seed` and `number`.
     medians: by step, the value that a trial must have reached; `sign` is -1 if more is better.
     """
-    return json.dumps(
-        {"number": number, "given": given, "seed": seed, "medians": medians, "sign": sign}
-    )
+    pruning = {"medians": medians, "sign": sign}
+    return json.dumps({"number": number, "given": given, "seed": seed, "study": study} | pruning)
+
+
+def nearest(value: Any, span: Any) -> Any:
+    """The value of a range of Optuna's that is nearest to a number; None for anything else."""
+    if type(value) not in (int, float) or math.isnan(value):
+        return None
+    value = min(max(value, span.low), span.high)
+    if not span._contains(value):
+        steps = math.floor((value - span.low) / span.step + 0.5)
+        value = min(span.low + steps * span.step, span.high)
+    return span.to_external_repr(float(value))
 
 
 def cells(params: Mapping[str, Any]) -> dict[str, Any]:
@@ -53,29 +71,29 @@ def quiet_optuna() -> Iterator[None]:
 
 
 def run(objective: Callable[..., Any], arguments: dict[str, Any], steps: Steps) -> dict[str, Any]:
-    """Call it, and return its metrics: `value` or `value_0`, `value_1`..., and its attributes."""
+    """Call it, and return its metrics: `value` or `value_0`, `value_1`..., and all that it set."""
     keywords = arguments.copy()
     trial, pruned, returned = _Trial(steps, **json.loads(keywords.pop("candidate"))), False, None
     try:
-        returned = objective(trial=trial, **keywords)
+        returned = objectives.call(objective, trial, keywords)
     except optuna.TrialPruned:
         pruned = True
         steps.position.halted = steps.position.halted or "paused"
     finally:
         attributes = {name: _storable(value) for name, value in trial.user_attrs.items()}
-        steps.position.metrics = attributes | steps.position.metrics
-        steps.suggested = {**trial.suggested(), "pruned": pruned}
-        steps.suggested["attributes"] = attributes
+        noted = attributes | {f"constraint_{k}": v for k, v in trial.constraints.items()}
+        steps.position.metrics = noted | steps.position.metrics
+        steps.suggested = {**trial._suggested(), "pruned": pruned, "attributes": attributes}
     if isinstance(returned, Mapping):
-        return attributes | dict(returned)
+        return noted | dict(returned)
     values = list(returned) if isinstance(returned, list | tuple) else [returned]
     if len(values) == 1:
-        return attributes | {"value": values[0]}
-    return attributes | {f"value_{at}": value for at, value in enumerate(values)}
+        return noted | {"value": values[0]}
+    return noted | {f"value_{at}": value for at, value in enumerate(values)}
 
 
 class _Trial(optuna.Trial):
-    """Its reports are the sweep's steps. For the arguments, see `orders`."""
+    """It inherits only the older spellings of `suggest_float`. For the arguments, see `orders`."""
 
     def __init__(
         self,
@@ -85,21 +103,68 @@ class _Trial(optuna.Trial):
         seed: int = 0,
         medians: Sequence[float] = (),
         sign: int = 1,
+        study: Seen | None = None,
     ) -> None:
-        direction: Any = "minimize" if sign > 0 else "maximize"
         with quiet_optuna():
-            study = optuna.create_study(direction=direction, sampler=_Given(number, given, seed))
-        super().__init__(study, study.ask()._trial_id)
+            self._own = optuna.create_study(sampler=_Given(number, given, seed)).ask()
+        self._trial_id = self._own._trial_id  # which Optuna's callbacks read
+        self.study: Any = Study(study, number, self._own.storage)
         self._number, self._medians, self._sign, self._steps = number, medians, sign, steps
         self._reported: set[int] = set()
         self._least_loss = math.nan
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("_") and name in vars(self._own):
+            refuse("trial", name)
+        raise AttributeError(f"a trial has no attribute {name!r}")
+
+    @property
+    def relative_params(self) -> dict[str, Any]:
+        refuse("trial", "relative_params")
 
     @property
     def number(self) -> int:
         return self._number
 
+    @property
+    def params(self) -> dict[str, Any]:
+        return self._own.params
+
+    @property
+    def distributions(self) -> dict[str, BaseDistribution]:
+        return self._own.distributions
+
+    @property
+    def user_attrs(self) -> dict[str, Any]:
+        return self._own.user_attrs
+
+    @property
+    def constraints(self) -> dict[str, float]:
+        return self._own.constraints
+
+    @property
+    def datetime_start(self) -> datetime | None:
+        return self._own.datetime_start
+
+    def suggest_float(self, *arguments: Any, **keywords: Any) -> float:
+        return self._own.suggest_float(*arguments, **keywords)
+
+    def suggest_int(self, *arguments: Any, **keywords: Any) -> int:
+        return self._own.suggest_int(*arguments, **keywords)
+
+    def suggest_categorical(self, name: str, choices: Sequence[Any]) -> Any:
+        return self._own.suggest_categorical(name, choices)
+
+    def set_user_attr(self, key: str, value: Any) -> None:
+        self._own.set_user_attr(key, value)
+
+    def set_constraint(self, key: str, value: float) -> None:
+        self._own.set_constraint(key, value)
+
     def report(self, value: float, step: int) -> None:
         """As in Optuna, a step counts once."""
+        if (step := int(step)) < 0:
+            raise ValueError(f"trial.report: step = {step}, but it must not be negative")
         if step not in self._reported:
             self._reported.add(step)
             self._least_loss = float(np.fmin(self._least_loss, self._sign * float(value)))
@@ -112,7 +177,8 @@ class _Trial(optuna.Trial):
             return False
         return not self._least_loss <= self._sign * self._medians[step - 1]
 
-    def suggested(self) -> dict[str, Any]:
+    def _suggested(self) -> dict[str, Any]:
+        """What the driver is told. It is stored, so a key that is new is left out if empty."""
         params, distributions = {}, {}
         for name, distribution in self.distributions.items():
             params[name] = self.params[name]
@@ -121,11 +187,14 @@ class _Trial(optuna.Trial):
                 params[name] = labels[int(distribution.to_internal_repr(params[name]))]
                 distribution = CategoricalDistribution(labels)
             distributions[name] = distribution_to_json(distribution)
-        return {"params": params, "distributions": distributions, "cells": cells(params)}
+        told = {"params": params, "distributions": distributions, "cells": cells(params)}
+        if self.constraints:
+            told["constraints"] = self.constraints
+        return told | self.study._told()
 
 
 class _Given(optuna.samplers.RandomSampler):
-    """Answers with the values that were proposed, where they fit what is asked."""
+    """Answers with the values that were proposed, or the nearest that fit what is asked."""
 
     def __init__(self, number: int, given: dict[str, Any], seed: int) -> None:
         super().__init__(0)
@@ -140,10 +209,8 @@ class _Given(optuna.samplers.RandomSampler):
             exact = [at for at, label in enumerate(labels) if repr(label) == repr(value)]
             equal = exact or [at for at, label in enumerate(labels) if label == value]
             return distribution.choices[equal[0] if equal else self._index(name, len(labels))]
-        if type(value) in (int, float):
-            value = min(max(value, distribution.low), distribution.high)
-            if distribution._contains(value):
-                return distribution.to_external_repr(float(value))
+        if (value := nearest(value, distribution)) is not None:
+            return value
         if distribution.step and not distribution.log:
             count = round((distribution.high - distribution.low) / distribution.step) + 1
             value = distribution.low + self._index(name, count) * distribution.step

@@ -1,5 +1,7 @@
 """Objectives in the styles of Optuna's own tutorial, which must run unchanged."""
 
+import math
+
 import optuna
 import pandas as pd
 import pytest
@@ -9,7 +11,7 @@ from optuna.storages.journal import JournalFileBackend
 import sweeps
 
 SOURCE = """
-import math, random
+import functools, math, random
 import optuna
 
 def branches(trial):
@@ -39,6 +41,34 @@ def odd(trial):
     shape = trial.suggest_categorical("shape", [(1, 2), (3,), None])
     kind = trial.suggest_categorical("seed", [int, float])
     return len(shape or "four") + (kind is int) + trial.suggest_int("n", 0, 1)
+
+def constrained(trial):
+    x = trial.suggest_float("x", -5, 5)
+    trial.set_constraint("least", 2 - x)
+    return x * x
+
+def stopping(trial):
+    x = trial.suggest_float("x", -5, 5)
+    trial.set_user_attr("to_beat", trial.study.best_value if trial.number else 99.0)
+    if abs(x) < 0.1:
+        trial.study.stop()
+    return x * x
+
+def dependent(trial, top=20):
+    low = trial.suggest_int("low", 1, top - 1)
+    high = trial.suggest_int("high", low + 1, top)
+    return (low - 14) ** 2 + (high - 12) ** 2
+
+class Shifted:
+    def __init__(self, by):
+        self.by = by
+    def __call__(self, trial):
+        return trial.suggest_int("n", 1, 1) + self.by
+
+def annotated(t: optuna.Trial, /, by):
+    return Shifted(by)(t)
+
+instance, bound = Shifted(2), functools.partial(annotated, by=2)
 """
 
 
@@ -47,8 +77,8 @@ def source(project):
     project.write("o.py", SOURCE)
 
 
-def search(function, out="out", workers=2, **keys):
-    spec = {"experiment": f"o.py:{function}", "search": keys}
+def search(function, out="out", workers=2, reuse=False, **keys):
+    spec = {"experiment": f"o.py:{function}", "reuse": reuse, "search": keys}
     return sweeps.run(spec, out, workers=workers).drop(columns=["seconds", "host"])
 
 
@@ -105,3 +135,53 @@ def test_choices_of_any_type_and_a_small_space():
     assert len(trials) == len(trials[["shape", "parameter_seed", "n"]].drop_duplicates()) == 12
     for row in trials.groupby("shape", dropna=False).head(1).itertuples():
         assert sweeps.replay("out", row.trial).metrics == {"value": row.value}
+
+
+def test_a_setting_that_breaks_a_constraint_cannot_win_and_is_avoided():
+    trials = search("constrained", reuse=True, minimize="value", candidates=22)
+    assert 2 <= sweeps.best("out")["x"].item() < 2.1
+    assert (trials["constraint_least"] == 2 - trials["x"]).all()
+    candidates = sweeps.load("out", "candidates").sort_values("number")
+    assert ((candidates["state"] == "infeasible") == (candidates["x"] < 2)).all()
+    assert candidates["x"].tail(10).between(1.8, 2.2).all()
+
+
+def test_the_best_value_and_stopping_do_not_depend_on_workers_or_interruptions():
+    keys = {"minimize": "value", "parallel": 3, "reuse": True}
+    whole = search("stopping", "whole", workers=1, candidates=60, **keys)
+    search("stopping", candidates=5, **keys)
+    pd.testing.assert_frame_equal(search("stopping", candidates=60, **keys), whole)
+    pd.testing.assert_frame_equal(search("stopping", candidates=90, **keys), whole)
+
+    trials = whole.query("phase == 'search'").sort_values("candidate")
+    assert len(trials) == trials["candidate"][trials["x"].abs() < 0.1].min() + 3
+    expected = [99, math.inf, math.inf, *trials["value"].cummin()[:-3]]
+    assert trials["to_beat"].tolist() == expected
+    for row in whole.groupby("phase").tail(1).itertuples():
+        assert sweeps.replay("out", row.trial).metrics["to_beat"] == row.to_beat
+
+
+@pytest.mark.parametrize("sampler", ["gp", "nsga2"])
+def test_a_dependent_range_repeats_no_setting(sampler):
+    keys = {"minimize": "value", "sampler": sampler, "reuse": True}
+    whole = search("dependent", "whole", candidates=40, **keys)
+    assert len(whole[["low", "high"]].drop_duplicates()) == 40
+    search("dependent", candidates=15, **keys)
+    pd.testing.assert_frame_equal(search("dependent", candidates=40, **keys), whole)
+
+
+def test_a_small_space_of_dependent_ranges_ends_when_all_is_tried():
+    keys = {"minimize": "value", "candidates": 99, "confirm": 0}
+    spec = {"experiment": "o.py:dependent", "reuse": True, "params": {"top": 7}, "search": keys}
+    trials = sweeps.run(spec, "out")
+    assert len(trials) == len(trials[["low", "high"]].drop_duplicates()) == 21
+
+
+@pytest.mark.parametrize(
+    "name, params",
+    [("instance", {}), ("bound", {}), ("Shifted", {"by": 2}), ("annotated", {"by": 2})],
+)
+def test_any_callable_is_an_objective(name, params):
+    keys = {"minimize": "value", "candidates": 1, "confirm": 0}
+    spec = {"experiment": f"o.py:{name}", "params": params, "search": keys}
+    assert sweeps.run(spec, "out", workers=1)["value"].tolist() == [3]

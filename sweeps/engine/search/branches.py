@@ -21,7 +21,7 @@ class Branches:
     def add(self, params: Proposal, distributions: Mapping[str, BaseDistribution]) -> bool:
         """Note one trial. Returns whether the domain has changed."""
         for name, distribution in distributions.items():
-            self.distributions[name] = _joined(self.distributions.get(name), distribution)
+            self.distributions[name] = joined(self.distributions.get(name), distribution)
         discrete = {(name, params[name]) for name in distributions if self._can_branch(name)}
         self.seen.add((frozenset(distributions), frozenset(discrete)))
         before, self.dimensions = self.dimensions, list(self.declared.values())
@@ -57,7 +57,7 @@ class Branches:
         return parent, tuple(sorted(present[parent], key=repr))
 
 
-def _joined(known: Any, new: Any) -> BaseDistribution:
+def joined(known: Any, new: Any) -> BaseDistribution:
     """A distribution that holds both, since a range may depend on other parameters."""
     if known is None or known == new or type(known) is not type(new):
         return known or new

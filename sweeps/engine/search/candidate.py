@@ -73,6 +73,7 @@ class Job:
     reserved: int = 0  # steps of the budget
     rival: Candidate | None = None  # the best at the start, to be pruned against
     rivals: int = 0  # how many were complete then
+    front: Sequence[Candidate] = ()  # the best of those; kept for an Optuna objective alone
     readings: list[Reading] = field(default_factory=list)
     verdict: str | None = None  # the candidate's state once the job is settled
 

@@ -16,6 +16,7 @@ from sweeps.planning.parameters import Setting, Value
 from sweeps.planning.plan import Plan
 from sweeps.trial import Task
 from sweeps.worker import optuna_trial
+from sweeps.worker.optuna_study import Best, Seen
 
 
 class Dispatcher:
@@ -174,7 +175,8 @@ class Dispatcher:
         if self.space.is_objective:
             given = self._asked(candidate.proposal if job else candidate.parameters)
             medians, sign = self.medians[job] if job else [], self.study.judge.signs[0]
-            text = optuna_trial.orders(number, given, self.plan.spec.seed, medians, sign)
+            study = self._as_seen_by(self.jobs[candidate])
+            text = optuna_trial.orders(number, given, self.plan.spec.seed, medians, sign, study)
             sent = {"candidate": Value("", number, text, text)}
             steering["given"] = Value(key(given), None, None, None)
         return [
@@ -198,6 +200,22 @@ class Dispatcher:
     def _asked(self, proposal: dict[str, Any]) -> dict[str, Any]:
         """The part of a proposal that an Optuna objective asks for itself."""
         return {k: v for k, v in proposal.items() if k not in self.space.domain.by_name}
+
+    def _as_seen_by(self, job: Job) -> Seen:
+        """What an Optuna objective finds as `trial.study`: the study when this job began."""
+        best = [
+            Best(
+                number=candidate.number,
+                scores=dict(zip(self.search.objectives, candidate.means(), strict=False)),
+                params=suggested["params"],
+                distributions=suggested["distributions"],
+                attributes=suggested.get("attributes", {}),
+                constraints=suggested.get("constraints", {}),
+            )
+            for candidate in job.front
+            if (suggested := candidate.suggested)
+        ]
+        return Seen(name=self.name, objectives=self.search.objectives, best=best)
 
     def _medians(self, job: Job) -> list[float]:
         """What `should_prune` goes by, where no `max_steps` lets the model decide."""

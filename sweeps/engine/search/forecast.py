@@ -82,14 +82,19 @@ class Forecast:
         return total
 
     def best_new(
-        self, tried: Collection[str], unfinished: Array | None = None
+        self, tried: Collection[str], unfinished: Array | None = None, fixed: Proposal | None = None
     ) -> tuple[Proposal, float] | None:
         """The most promising proposal that is not in `tried`, and its promise.
 
         unfinished: the inputs of candidates that can be trained further, which would tell more
             than beginning again with nearly the same setting.
+        fixed: values that are not ours to choose.
         """
-        domain, rng = self.model.domain, self.rng
+        domain, rng, fixed = self.model.domain, self.rng, fixed or {}
+        is_fixed = np.array([name in fixed for name in domain.by_name])
+
+        def snap(points: Array) -> Array:
+            return domain.snap(np.where(is_fixed, domain.point(fixed), points))
 
         def promise(points: Array) -> Array:
             inputs = self.model.inputs(points, NEW)
@@ -100,11 +105,11 @@ class Forecast:
                 promises[nearest < TWIN_DISTANCE] -= TWIN_PENALTY
             return promises
 
-        points = domain.snap(rng.random((RANDOM_POINTS, len(domain))))
+        points = snap(rng.random((RANDOM_POINTS, len(domain))))
         promises, starts = promise(points), self.starts
         for step in LOCAL_STEPS:
             starts = np.vstack([starts, points[np.argsort(-promises, kind="stable")[:3]]])
-            near = domain.snap(_moved(starts, step, domain, rng))
+            near = snap(_moved(starts, step, domain, rng))
             points, promises = np.vstack([points, near]), np.append(promises, promise(near))
             starts = starts[:1]
         for at in np.argsort(-promises, kind="stable"):

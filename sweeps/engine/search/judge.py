@@ -1,11 +1,15 @@
 """What a job's readings make of its candidate."""
 
 import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 from sweeps.engine.search.candidate import Candidate, Job, Reading, column_means
 from sweeps.engine.search.pruner import FEWEST_PAIRS, is_worse
-from sweeps.planning.search import Search
+from sweeps.planning.search import Requirement, Search
 from sweeps.results.best import sign
+
+CONSTRAINT = Requirement("", "<=", 0)  # what Optuna's `set_constraint` asks of its value
 
 
 class Judge:
@@ -32,6 +36,7 @@ class Judge:
             return "stopped"
         if len(scores) == self.repeats:
             met = all(excess < 0 for excess in self.excesses(column_means(scores)))
+            met = met and self.constraint_excess(job.readings) < 0
             return "complete" if met else "infeasible"
         if job.rival and len(self.signs) == 1:
             ours, best = ([self.losses(s)[0] for s in each] for each in (scores, job.rival.scores))
@@ -52,6 +57,11 @@ class Judge:
         values = means[len(self.signs) :]
         return [rule.excess(value) for rule, value in zip(self.requirements, values, strict=True)]
 
+    def constraint_excess(self, readings: list[Reading]) -> float:
+        constraints = [(reading.suggested or {}).get("constraints", {}) for reading in readings]
+        ended = bool(readings) and all(reading.state == "ended" for reading in readings)
+        return constraint_excess(constraints, ended)
+
     def losses_of(self, candidate: Candidate) -> list[float]:
         """NaN if it has no score."""
         if candidate.state == "failed" or not candidate.scores:
@@ -62,3 +72,18 @@ class Judge:
         """Only the objectives must be finite, and only at the end must they all be there."""
         finite = all(map(math.isfinite, reading.values[: len(self.signs)]))
         return reading.state == "failed" or (reading.state == "ended" and not finite)
+
+
+def constraint_excess(trials: Sequence[Mapping[str, float]], ended: bool) -> float:
+    """Above 0 if the mean of any constraint that these trials of an Optuna objective set is.
+
+    Trials that have ended without setting one are feasible. Of others nothing is known: NaN.
+    """
+    by_name = defaultdict(list)
+    for constraints in trials:
+        for name, value in constraints.items():
+            by_name[name].append(value)
+    if not by_name:
+        return -1.0 if ended else math.nan
+    means = [sum(values) / len(values) for values in by_name.values()]
+    return max(1.0 if math.isnan(mean) else CONSTRAINT.excess(mean) for mean in means)

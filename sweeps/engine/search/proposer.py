@@ -14,6 +14,7 @@ from sweeps.engine.search.freeze_thaw import FreezeThaw, Prospect
 from sweeps.engine.search.judge import Judge
 from sweeps.engine.search.model import Model, Observation
 from sweeps.engine.search.samplers import OptunaSampler
+from sweeps.engine.search.tried import Tried
 from sweeps.planning.domain import HYPERCUBE, Domain, Proposal, key
 
 MOST_WEIGHED = 300  # unfinished candidates, in one decision
@@ -35,7 +36,7 @@ class Proposer:
         self.branches = Branches(domain) if open_ended else None
         self.declared = domain.by_name
         self.learns = sampler is None or sampler.learns
-        self.tried: set[str] = set()
+        self.tried = Tried(self.declared)
         self.last_losses: dict[int, float] = {}  # by candidate, of the first objective
 
     @property
@@ -44,7 +45,8 @@ class Proposer:
 
     def learn(self, earlier: Sequence[Observation]) -> None:
         """From the results of another sweep."""
-        self.model.observations += earlier
+        # Its last excess is for an Optuna objective's constraints, of which these tell nothing.
+        self.model.observations += [o._replace(excesses=[*o.excesses, math.nan]) for o in earlier]
         if self.sampler:
             for observation in earlier:
                 self.sampler.add(self.domain, observation)
@@ -53,7 +55,7 @@ class Proposer:
         """Take a proposal that is given, as if it had been made here."""
         if self.sampler:
             self.sampler.adopt(number, self.domain, proposal, self.tried)
-        self.tried.add(key(proposal))
+        self.tried.proposed(number, proposal)
         return proposal
 
     def tell(self, candidate: Candidate, progress: float, judge: Judge) -> None:
@@ -61,13 +63,14 @@ class Proposer:
             asked = {k: json_to_distribution(d) for k, d in suggested["distributions"].items()}
             if self.branches.add(suggested["params"], asked):
                 self.model.use(self.branches.domain())
-            self.tried.add(key(candidate.parameters))
+            self.tried.answered(candidate.number, candidate.parameters, asked)
         losses = judge.losses_of(candidate)
         excesses = [math.nan] * len(judge.requirements)
         if candidate.scores:
             excesses = judge.excesses(candidate.means())
         if candidate.state == "infeasible":  # a metric that is missing at the end breaks its rule
             excesses = [1.0 if math.isnan(excess) else excess for excess in excesses]
+        excesses.append(judge.constraint_excess(candidate.readings))
         if any(map(math.isnan, losses)):
             if candidate.state == "stopped":  # it has not logged them all yet
                 return
@@ -124,7 +127,7 @@ class Outlook:
         else:
             proposal = domain.spread(number - len(proposer.starts), proposer.seed)
             proposal = self._untried if key(proposal) in proposer.tried else proposal
-        proposer.tried.add(key(proposal))
+        proposer.tried.proposed(number, proposal)
         return proposal
 
     def prospects(self) -> list[Prospect]:
@@ -143,7 +146,9 @@ class Outlook:
         drawing = (not c.proposal and c.state == "running" for c in self.unfinished)
         if branches and self.model.domain.finite and any(drawing):  # wait to see what they drew
             return None
-        return self.model.domain.untried(self.proposer.tried, self.rng)
+        domain, tried = self.model.domain, self.proposer.tried
+        # With dependent ranges, what is passed over now may be free once they are known.
+        return (domain.anew() if tried.dependent else domain).untried(tried, self.rng)
 
     @cached_property
     def _forecast(self) -> Forecast | None:

@@ -24,6 +24,7 @@ from sweeps.worker.optuna_trial import quiet_optuna
 
 LEAST_SEARCHING = 0.5  # of the time limit, however long the confirmation will take
 GRACE = 30  # seconds past the limit, for a first result
+STOPPED = "The objective called study.stop(), so its study takes no more candidates."
 
 
 class SearchScheduler:
@@ -54,6 +55,7 @@ class SearchScheduler:
         self.by_base = {text_of(d.base): d for d in self.dispatchers}
         for dispatcher in self.dispatchers:
             dispatcher.advance()
+            self._note_stop(dispatcher.study)
 
     def most_tasks(self) -> int:
         candidates = min(self.search.parallel, self.search.candidates or self.search.parallel)
@@ -75,7 +77,9 @@ class SearchScheduler:
             self.totals.update(trials=1, steps=outcome.steps)
         if task.phase == "search":
             self.readings.add(task, outcome)
-        self._dispatcher_of(task).finished(task)
+        dispatcher = self._dispatcher_of(task)
+        dispatcher.finished(task)
+        self._note_stop(dispatcher.study)
 
     def hurry(self, seconds_left: float) -> bool:
         """Leaves time to confirm the winners, and goes past the limit if that is not enough."""
@@ -126,6 +130,10 @@ class SearchScheduler:
         begun = sum(len(study.candidates) for study in studies)
         total = count * search.candidates if search.candidates else begun
         return Standing("candidates", tried, total, max(shares))
+
+    def _note_stop(self, study: Study) -> None:
+        if study.told_to_stop and STOPPED not in self.notes:
+            self.notes.append(STOPPED)
 
     def _sampler(self, bases: list[Setting]) -> str:
         if self.search.sampler:

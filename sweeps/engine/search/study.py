@@ -9,6 +9,7 @@ import heapq
 import math
 from collections import deque
 from collections.abc import Collection, Mapping, Sequence
+from operator import le
 
 import numpy as np
 
@@ -49,11 +50,13 @@ class Study:
         self.running: list[tuple[int, int, Job]] = []  # a heap, by the clock at their ends
         self.complete: list[Candidate] = []
         self.leader: Candidate | None = None  # the best complete one, by the first objective
+        self.front: dict[Candidate, list[float]] = {}  # the losses of those that none beats
         self.clock = self.started = self.settled = 0
         self.spent = 0  # steps, with those that running jobs have reserved
         self.long_shots = 0  # that were due when the latest job started
         self.may_decide = True  # false from a decision to wait until the next result
         self.closed = False  # out of time: it only sees to it that there is a winner
+        self.told_to_stop = False  # by an Optuna objective's `study.stop`
         self.changed: set[Candidate] = set()
 
     @property
@@ -186,6 +189,7 @@ class Study:
         trials = self.width - sum(reading.state != "paused" for reading in candidate.readings)
         repeats = self.judge.next_repeats(0)
         job = Job(decision, candidate, repeats, length * trials, self.leader, len(self.complete))
+        job.front = list(self.front)
         candidate.state, candidate.reach = "running", decision.step or 0
         self.long_shots = max(self.long_shots, self._long_shots())
         self.spent += job.reserved
@@ -206,11 +210,21 @@ class Study:
             self.complete.append(candidate)
             best = judge.losses_of(self.leader)[0] if self.leader else math.inf
             self.leader = candidate if judge.losses_of(candidate)[0] < best else self.leader
+            if candidate.suggested:
+                self._add_to_front(candidate)
+        if any(reading.suggested and reading.suggested.get("stop") for reading in job.readings):
+            self.most, self.told_to_stop = len(self.candidates), True
         progress = self.rule.progress(candidate.reach) if self.rule else 1.0
         self.proposer.tell(candidate, progress if candidate.state == "stopped" else 1.0, judge)
         self.settled += 1
         self.may_decide = True
         self.changed.add(candidate)
+
+    def _add_to_front(self, candidate: Candidate) -> None:
+        losses, front = self.judge.losses_of(candidate), self.front
+        if not any(all(map(le, other, losses)) for other in front.values()):
+            self.front = {c: other for c, other in front.items() if not all(map(le, losses, other))}
+            self.front[candidate] = losses
 
 
 def _steps_run(before: list[Reading], after: list[Reading]) -> int:

@@ -17,8 +17,10 @@ from sweeps.planning.domain import Proposal
 from sweeps.planning.search import Search
 from sweeps.results.best import score_names
 from sweeps.storage import columns
+from sweeps.storage.folder import Folder
 from sweeps.storage.store import Store
 from sweeps.values import pivot
+from sweeps.worker.optuna_study import Seen
 
 _TYPES = {
     **dict.fromkeys(["number", "repeats", "steps"], pa.int64()),
@@ -54,9 +56,7 @@ class CandidateTable:
         self.store, self.scores = store, score_names(list(search.objectives))
         self.rows: dict[str, dict[int, dict[str, Any]]] = defaultdict(dict)  # as they are stored
         if "candidates" in store.manifest.tables:
-            folder = store.folder()
-            present = [name for name in _READ if name in folder.schema("candidates").names]
-            for row in folder.table("candidates", present).to_pylist():
+            for row in _stored_rows(store.folder()):
                 self.rows[row["study"]][row["number"]] = row
 
     def began_in_format_1(self, study: str) -> bool:
@@ -114,3 +114,28 @@ class CandidateTable:
             "trials": entry.trials,
             "history": json.dumps(history),
         }
+
+
+def study_seen_by(folder: Folder, trial: str) -> Seen | None:
+    """What a stored trial of an Optuna objective found as `trial.study`, if it looked.
+
+    A confirming trial finds what its candidate's latest job did.
+    """
+    confirming = {
+        (w["study"], w["number"]) for w in folder.manifest.winners if trial in w["trials"]
+    }
+    for row in _stored_rows(folder):
+        if trial in row["trials"] or (row["study"], row["number"]) in confirming:
+            readings = json.loads(row.get("history") or "{}").get("readings", {})
+            for by_step in [readings[trial]] if trial in readings else readings.values():
+                for reading in reversed(by_step.values()):
+                    if seen := (Reading(*reading).suggested or {}).get("study"):
+                        return seen
+    return None
+
+
+def _stored_rows(folder: Folder) -> list[dict[str, Any]]:
+    if "candidates" not in folder.manifest.tables:
+        return []
+    present = [name for name in _READ if name in folder.schema("candidates").names]
+    return folder.table("candidates", present).to_pylist()
