@@ -179,7 +179,12 @@ def _call(
         asked = {
             n: value for n, value, _ in _parameters(manifest, row) if n not in parameters.names
         }
-        arguments["candidate"] = json.dumps({"number": row["candidate"], "given": asked})
+        from sweeps.engine.search.table import study_seen_by  # imports Optuna
+
+        orders = {"number": row["candidate"], "given": asked}
+        arguments["candidate"] = json.dumps(
+            orders | {"study": study_seen_by(results, row["trial"])}
+        )
     defaults, end_at = parameters.default_arguments, _last_step(results, row)
     defaulted = frozenset(name for name in defaults if arguments.get(name) is defaults[name])
     facts = parameters.supplied, row, origin.folder, revision, end_at, manifest.spec, defaulted

@@ -46,7 +46,10 @@ class Space:
         self.root = self._case(given, "search.space", None, ())
         self.domain = Domain(list(self.dimensions.values()))
         if not self.dimensions and not self.is_objective:
-            raise SpecError("search.space is required: name the parameters to search")
+            raise SpecError(
+                "search.space is required: name the parameters to search. An Optuna objective "
+                "needs none, if its parameter is named `trial`"
+            )
 
         axes = grid.read_axes(self.search.average, "search.average")
         self.width = spec.repeats * int(np.prod([axis.size for axis in axes], dtype=object))

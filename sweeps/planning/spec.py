@@ -27,6 +27,7 @@ from sweeps.code.command import argument_text
 from sweeps.code.importing import expanded
 from sweeps.code.program import name_of
 from sweeps.errors import SpecError, brief, refusal, suggestion
+from sweeps.planning.foreign import refuse_foreign
 from sweeps.planning.overrides import with_value
 from sweeps.planning.search import Search
 from sweeps.planning.section import Amount, Count, Names, Seconds, Section, not_boolean
@@ -195,6 +196,7 @@ def read(source: Any, overrides: Mapping[str, Any] | None = None) -> tuple[Spec,
             raise SpecError(f"{source} is empty")
         if not isinstance(raw, dict):
             raise SpecError(f"{source} must hold keys such as `experiment:`, not {brief(raw)}")
+        refuse_foreign(raw, str(source), Spec.model_fields)
     for key, value in (overrides or {}).items():
         raw = with_value(raw, key, value)
     for _ in leaves(raw):  # enforces the limits
