@@ -59,6 +59,9 @@ def dependent(trial, top=20):
     high = trial.suggest_int("high", low + 1, top)
     return (low - 14) ** 2 + (high - 12) ** 2
 
+def changing(trial):
+    return trial.suggest_categorical("n", [trial.number, -1]) + trial.suggest_float("x", 0, 1)
+
 class Shifted:
     def __init__(self, by):
         self.by = by
@@ -185,3 +188,8 @@ def test_any_callable_is_an_objective(name, params):
     keys = {"minimize": "value", "candidates": 1, "confirm": 0}
     spec = {"experiment": f"o.py:{name}", "params": params, "search": keys}
     assert sweeps.run(spec, "out", workers=1)["value"].tolist() == [3]
+
+
+def test_optunas_samplers_refuse_choices_that_change():
+    with pytest.raises(sweeps.SpecError, match="cannot propose 'n'.*sampler: gp"):
+        search("changing", reuse=True, minimize="value", candidates=9, parallel=1, sampler="tpe")

@@ -167,7 +167,13 @@ def _encoded(domain: Domain, proposal: Proposal) -> dict[str, Any]:
 def _suggested(trial: optuna.Trial, dimension: Dimension) -> Any:
     name, span = dimension.name, _distribution(dimension)
     if hasattr(span, "choices"):
-        return trial.suggest_categorical(name, span.choices)
+        try:
+            return trial.suggest_categorical(name, span.choices)
+        except ValueError as error:
+            raise SpecError(
+                f"search.sampler cannot propose {name!r}: {error} If the objective's choices "
+                "differ between trials, give each list its own name, or use `sampler: gp`"
+            ) from error
     suggest: Any = trial.suggest_int if isinstance(span, IntDistribution) else trial.suggest_float
     value = suggest(name, span.low, span.high, step=span.step, log=span.log)
     return dimension.nth(value) if _is_numbered(dimension) else value

@@ -37,6 +37,7 @@ class SearchScheduler:
         self.plan, self.store, self.backlog = plan, store, backlog
         self.search, self.space = plan.spec.search, plan.space
         self.notes: list[str] = []
+        self.noted_stop = False
         self.judge = Judge(self.search, plan.spec.repeats, len(self.space.folds))
         self.table = CandidateTable(self.search, store)
         keeps = bool(self.search.max_steps or self.space.is_objective)
@@ -132,7 +133,8 @@ class SearchScheduler:
         return Standing("candidates", tried, total, max(shares))
 
     def _note_stop(self, study: Study) -> None:
-        if study.told_to_stop and STOPPED not in self.notes:
+        if study.told_to_stop and not self.noted_stop:
+            self.noted_stop = True
             self.notes.append(STOPPED)
 
     def _sampler(self, bases: list[Setting]) -> str:
