@@ -79,6 +79,12 @@ class Proposer:
             candidate.parameters, candidate.number, progress, losses, excesses
         )
         self.model.observations.append(observation)
+        taken, dependent = observation.proposal, self.tried.dependent
+        moved = {
+            k: v for k, v in candidate.proposal.items() if k in dependent and taken.get(k, v) != v
+        }
+        if moved:  # or the model would go on expecting much of values that are out of range
+            self.model.observations.append(observation._replace(proposal=taken | moved))
         self.last_losses[candidate.number] = losses[0]
         if self.sampler:
             self.sampler.tell(self.domain, observation)
