@@ -66,7 +66,7 @@ def _plan(sent: "Submission", address: str) -> "Plan":
 
     # The job has the libraries already, and the workers inherit them.
     spec = sent.spec.model_copy(update={"runtime_env": {"env_vars": sent.spec.variables}})
-    origin = replace(sent.origin, folder=Path(address + sent.snapshot.layout.home))
+    origin = replace(sent.origin, folder=Path(address + sent.snapshot.spec_folder))
     program = sent.program.moved(in_copy)
     if not program.is_built_in:
         program.sources.install()

@@ -78,11 +78,11 @@ def submit(
 
 def _start_job(cluster: Cluster, plan: Plan, name: str, choices: runner.Choices) -> str:
     data = plan.parameters.attachments.read
-    origin = replace(plan.origin, name=name, sent_from=plan.origin.workdir, read=data)
+    origin = replace(plan.origin, name=name, sent_from=plan.origin.home, read=data)
     forwarded = S3_VARIABLES if (choices.mirror or "").startswith("s3://") else ()
     keys = {variable: os.environ[variable] for variable in forwarded if variable in os.environ}
     content = Submission(plan.spec, origin, plan.program, plan.snapshot, choices, keys).encode()
-    with chdir(plan.origin.workdir):  # for `runtime_env`
+    with chdir(plan.origin.home):  # for `runtime_env`
         environment = libraries(plan.spec) | {
             "env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS), "RAY_COLOR_PREFIX": "0"},
         }

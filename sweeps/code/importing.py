@@ -138,6 +138,21 @@ def import_entry(entry: str, sources: Sources, folder: Path) -> ModuleType:
     return module
 
 
+def advice_on_src(error: str, workdir: Path) -> str:
+    """What to add to an error's text, if it misses a module that lies in a `src` folder nearby."""
+    if not (missing := re.search(r"No module named '?(\w+)", error)):
+        return ""
+    for src in (folder / "src" for folder in (workdir, *workdir.parents)):
+        if any(os.path.lexists(src / name) for name in (missing[1], f"{missing[1]}.py")):
+            path = os.path.relpath(src, workdir)
+            return (
+                f"\n{missing[1]} is in {path}, where Python does not look. Add `runtime_env: "
+                f"{{env_vars: {{PYTHONPATH: {path}}}}}` to the spec, or install your project "
+                "with `pip install -e`."
+            )
+    return ""
+
+
 def source_as_imported(name: str, sources: Sources) -> bytes | None:
     """The source of a module in this process; None if it has changed and is not known."""
     module, path = sys.modules[name], sources.modules[name]

@@ -4,7 +4,7 @@ import os
 import pickle
 import sys
 import traceback
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from importlib import import_module, invalidate_caches
@@ -38,6 +38,7 @@ class Program:
     paths: frozenset[str] = frozenset()  # that those have made from `__file__`; see `by_value`
     assignments: Assignments = Assignments()
     command: Command | None = None  # in place of a function
+    cwd: str = "."  # where its trials start, from the spec's folder
     # These stay in the process that found it.
     live: Any = None  # the callable itself
     folder: Path | None = None  # of the spec
@@ -69,7 +70,8 @@ class Program:
             frames = traceback.extract_tb(error.__traceback__)
             own = [frame for frame in frames if frame.filename in self.sources.files]
             place = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
-            raise SpecError(f"importing {module} raised {error!r}{place}") from error
+            advice = importing.advice_on_src(str(error), Path.cwd())
+            raise SpecError(f"importing {module} raised {error!r}{place}{advice}") from error
 
     def prepared(self, workdir: Path, variables: Mapping[str, str]) -> "Program":
         """Imported as a worker would, and with what the calling script has set in its modules."""
@@ -109,8 +111,9 @@ class Program:
         return self
 
     def digest(self) -> str:
-        """Of all the code that is known before a trial runs."""
-        return digest(" ".join([self.fingerprint, *sorted(self.sources.marks().values())]))
+        """Of all the code that is known before a trial runs, and of where it runs."""
+        moved = [self.cwd] if self.cwd != "." else []
+        return digest(" ".join([self.fingerprint, *sorted(self.sources.marks().values()), *moved]))
 
     def revision(self, options: Options) -> str:
         if options.revision is not None:
@@ -143,14 +146,39 @@ def find(given: Any, folder: Path, key: str = "experiment", more: Iterable[str] 
     return Program(name, f"{module}:{name}", sources, f"{place}:{name}", folder=folder)
 
 
-def of_command(command: Command, folder: Path, more: Iterable[str] = ()) -> Program:
+def of_spec(spec: Mapping[str, Any], folder: Path, more: Sequence[str] = ()) -> Program:
+    """From a spec's keys, as they are given or as a results folder keeps them.
+
+    folder: the spec's. more: further folders to import from.
+    """
+    cwd = spec.get("cwd") or "."
+    if spec.get("command") is None:
+        return replace(find(spec["experiment"], folder, more=more), cwd=cwd)
+    search, metrics = spec.get("search") or {}, spec.get("metrics") or {}
+    objective = next(iter(search.get("maximize") or search.get("minimize") or ()), None)
+    command = Command.parse(spec["command"], metrics, spec.get("logs") or (), objective)
+    return of_command(command, folder, more, cwd)
+
+
+def of_command(command: Command, folder: Path, more: Sequence[str] = (), cwd: str = ".") -> Program:
     """more: further folders that its scripts import from."""
     patterns = {name: pattern.pattern for name, pattern in sorted(command.patterns.items())}
     texts = [*command.words, " ".join(command.words)]
-    sources = scripts_in(texts, folder, _search_path(folder, more))
+    sources = scripts_in(texts, workdir_of(folder, cwd), _search_path(folder, more))
     sources.texts |= command.texts
-    mark = digest(repr((command.words, patterns)))
-    return Program("command", "", sources, "command", mark, command=command)
+    facts = [command.words, patterns]
+    if command.logs or cwd != ".":  # without them, the mark is that of earlier versions
+        facts += [tuple(pattern.text for pattern in command.logs), (cwd,)]
+    mark = digest(repr(tuple(facts)))
+    folders = more[1:] if cwd != "." else more  # `Spec.python_path` begins with any `cwd`
+    imported_from = (str((folder / each).resolve()) for each in folders)
+    command = replace(command, python_path=tuple(imported_from))
+    return Program("command", "", sources, "command", mark, command=command, cwd=cwd)
+
+
+def workdir_of(folder: Path, cwd: str) -> Path:
+    """Where the trials of a spec in this folder start."""
+    return folder if cwd == "." else (folder / cwd).resolve()
 
 
 def released_revision(given: Any, folder: Path) -> str:

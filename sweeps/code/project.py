@@ -1,7 +1,8 @@
 """Takes the snapshot of a project, or refuses one that is too large to copy.
 
 The project is the git repository around the spec, or else the spec's folder. The user's modules
-that lie elsewhere are copied too, as is what the spec lists under `include`.
+that lie elsewhere are copied too, as are the folder where trials start (`cwd`) and what the spec
+lists under `include`. Files that the spec's `logs` would match are left out.
 """
 
 import glob
@@ -17,7 +18,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from sweeps.code.program import Program
+from sweeps.code.program import Program, workdir_of
 from sweeps.code.snapshot import (
     FILE,
     FOLDER,
@@ -94,7 +95,7 @@ def take_snapshot(program: Program, choice: Choice, secrets: Secrets | None = No
             content += file
     in_order = dict(sorted(entries.items()))
     ignored = frozenset(survey.ignored)
-    return Snapshot(survey.layout, in_order, starts, content, ignored, survey.withheld)
+    return Snapshot(survey.layout, in_order, starts, content, ignored, survey.withheld, survey.home)
 
 
 def joined(folder: str | Path, text: str) -> str:
@@ -145,7 +146,10 @@ class _Survey:
 
     def __init__(self, program: Program, choice: Choice) -> None:
         self.home = home = str(choice.home)
-        self.root = next((str(f) for f in _upwards(choice.home) if (f / ".git").exists()), home)
+        self.workdir = workdir = str(workdir_of(choice.home, program.cwd))
+        repositories = (str(f) for f in _upwards(choice.home) if (f / ".git").exists())
+        self.root = next(repositories, holder(home, [workdir]) or home)
+        self.logs = program.command.logs if program.command else ()
         self.entries: dict[str, Entry] = {}
         self.ignored: set[str] = set()
         self.withheld: dict[str, str] = {}
@@ -158,7 +162,8 @@ class _Survey:
 
         code = [path for path in program.sources.files if is_local("", f"{path}.py")]
         included = [path for entry in choice.include for path in self._included(entry)]
-        self.with_code = {home, *parents_of(home), *(f for path in code for f in parents_of(path))}
+        starts = {home, workdir, *parents_of(home), *parents_of(workdir)}
+        self.with_code = starts | {folder for path in code for folder in parents_of(path)}
         self.ignore = [
             each if "/" not in each and glob.has_magic(each) else self._path(each)
             for each in choice.ignore
@@ -166,14 +171,15 @@ class _Survey:
         shared = [path for entry in choice.shared for path in self._shared(entry)]
         self.shared = {*shared, *map(os.path.realpath, shared)}
         self.staying: set[str] = set()
-        self.wanted = {*code, *included, *(joined(home, text) for text in choice.named)}
-        self.wanted -= {home, *parents_of(home)}  # which "" or "." would name
+        self.wanted = {*code, *included, *(joined(workdir, text) for text in choice.named)}
+        self.wanted -= starts  # which "" or "." would name
         if choice.to_cluster:
             self.staying = _ignored_by_git(self.root)
         self.above_wanted = {folder for path in self.wanted for folder in parents_of(path)}
 
-        roots = _topmost([self.root, *_homes_of_code(program, code), *included])
-        self.layout = Layout(home, tuple(roots), tuple(sorted(self.shared)))
+        roots = _topmost([self.root, workdir, *_homes_of_code(program, code), *included])
+        self.layout = Layout(workdir, tuple(roots), tuple(sorted(self.shared)))
+        self._refuse_logs_elsewhere()
         for root in _topmost([*roots, *shared]):
             self._add(root, os.path.realpath(root), root, staying=False)
         for path in shared:  # one that the run is yet to make, or that lies in an ignored folder
@@ -183,7 +189,7 @@ class _Survey:
             self._add_link(*self.links.pop())
         if self.total > MAX_ENTRIES or self.sizes.total() > MAX_BYTES:
             raise SpecError(self._refusal())
-        self._add_folders_above([home, *code, *roots, *shared], code)
+        self._add_folders_above([home, workdir, *code, *roots, *shared], code)
 
     def is_wanted(self, path: str) -> bool:
         """Whether it is code, or the spec names it."""
@@ -223,7 +229,7 @@ class _Survey:
         if path in self.shared or real in self.shared:
             self.entries[path] = Entry(LINK, target=path)
             return
-        if self._is_ignored(path, name):
+        if self._is_ignored(path, name) or self._is_old_log(path):
             self.ignored.add(path)
             return
         staying = (staying or path in self.staying) and path not in self.wanted
@@ -290,12 +296,30 @@ class _Survey:
             for each in self.ignore
         )
 
+    def _is_old_log(self, path: str) -> bool:
+        found = any(each.matches(os.path.relpath(path, self.workdir)) for each in self.logs)
+        return found and not Path(path).is_dir()
+
+    def _refuse_logs_elsewhere(self) -> None:
+        for pattern in self.logs:
+            base = joined(self.workdir, str(pattern.base))
+            if not self.layout.copies(base) or holder(os.path.realpath(base), self.shared):
+                raise SpecError(
+                    f"logs = {pattern.text!r}: that is shared or outside the project, so trials "
+                    "would read each other's. Have the command write its logs within its copy"
+                )
+
     def _add_folders_above(self, paths: list[str], code: list[str]) -> None:
         """The way down to each path. Outside the copied folders, all else on it is a guard."""
         for path in code:
             if path not in self.entries and self.layout.copies(path):  # in an ignored folder
                 self.entries[path] = Entry(FILE, 0o644, *_size_and_time(Path(path).stat()))
-        above = {"/", self.home, *(folder for path in paths for folder in parents_of(path))}
+        above = {
+            "/",
+            self.home,
+            self.workdir,
+            *(folder for path in paths for folder in parents_of(path)),
+        }
         for folder in sorted(above - self.entries.keys()):
             if holder(folder, self.shared):
                 continue

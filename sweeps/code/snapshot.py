@@ -42,6 +42,7 @@ class Snapshot(NamedTuple):
     content: Any = b""  # the files, one after another
     ignored: frozenset[str] = frozenset()  # left out as the spec asks
     withheld: Mapping[str, str] = {}  # left out unasked, each with the reason
+    spec_folder: str = "/"  # where the paths in `shared`, `ignore` and `include` start
 
     def read(self, path: str) -> memoryview:
         start = self.starts[path]

@@ -95,7 +95,7 @@ def connect(
 def _to_cluster(plan: Plan, address: str, workers: int | None) -> Iterator[Connection]:
     job = job_of(plan)._replace(build=build())
     with (
-        attached(address, plan.spec, plan.origin.workdir),
+        attached(address, plan.spec, plan.origin.local_home),
         _to_shared_ray(job, plan.spec.resources, workers) as connection,
     ):
         yield connection

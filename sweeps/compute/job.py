@@ -2,7 +2,6 @@
 
 import pickle
 
-from sweeps.masking import env_files_around
 from sweeps.planning.plan import Plan
 from sweeps.worker import attachments
 from sweeps.worker.job import Job
@@ -32,6 +31,6 @@ def job_of(plan: Plan) -> Job:
         threads=max(int(plan.spec.resources.cpus), 1),
         gpus=plan.spec.resources.gpus,
         variables=plan.spec.variables,
-        env_files=tuple(env_files_around(plan.origin.workdir)),
+        env_files=plan.origin.env_files,
         generation=plan.generation,
     )

@@ -95,7 +95,7 @@ def _code_changes(
             yield f"the experiment ({was['entry']} is now {now['entry']})"
     elif program.command:  # the watch has its scripts
         if was["fingerprint"] != now["fingerprint"]:
-            yield "the command, or its patterns"
+            yield "the command, or its patterns, logs or cwd"
     elif was["digest"] != now["digest"]:
         both = was["modules"].keys() & now["modules"].keys()
         edited = sorted(name for name in both if was["modules"][name] != now["modules"][name])

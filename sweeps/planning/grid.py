@@ -11,6 +11,8 @@ from pydantic import AfterValidator, ValidationError, model_validator
 from sweeps.errors import SpecError, brief, refusal
 from sweeps.planning.section import Count, Section
 
+MAX_ROUNDED = 10_000  # points of a log range of whole numbers
+
 
 def _finite(value: Any) -> Any:
     value = value.item() if hasattr(value, "item") else value
@@ -23,7 +25,7 @@ Number = Annotated[Any, AfterValidator(_finite)]
 
 
 class Range(Section):
-    """Both ends are included."""
+    """Both ends are included. With `log`, `step: 1` asks for whole numbers."""
 
     low: Number
     high: Number
@@ -35,10 +37,13 @@ class Range(Section):
     def _makes_sense(self) -> Self:
         broken = {
             "low must not be above high": self.low > self.high,
-            "give step or points, not both": self.step is not None and self.points is not None,
+            "give step or points, not both": self.step is not None and self.points and not self.log,
             "step must be above 0": self.step is not None and self.step <= 0,
             "a log range needs low above 0": self.log and self.low <= 0,
-            "a log range takes points, not step": self.log and self.step is not None,
+            "a log range takes no step but 1, for whole numbers": self.is_rounded
+            and self.step != 1,
+            "whole numbers need whole ends": self.is_rounded and (self.low % 1 or self.high % 1),
+            f"at most {MAX_ROUNDED:,} points": self.is_rounded and (self.points or 0) > MAX_ROUNDED,
             "one point cannot include both ends": self.points == 1 and self.low != self.high,
         }
         for rule in (rule for rule, applies in broken.items() if applies):
@@ -53,10 +58,17 @@ class Range(Section):
             raise refusal(error, key, cls.model_fields) from None
 
     @property
+    def is_rounded(self) -> bool:
+        """Whether it is of whole numbers on a log scale."""
+        return self.log and self.step is not None
+
+    @property
     def _is_of_integers(self) -> bool:
         return all(type(number) is int for number in (self.low, self.high, self.step))
 
     def size(self) -> int:
+        if self.is_rounded:
+            return len(self.values())
         if self._is_of_integers:
             return (self.high - self.low) // self.step + 1
         return self.points or int((_exact(self.high) - _exact(self.low)) / _exact(self.step)) + 1
@@ -66,6 +78,9 @@ class Range(Section):
 
     def values(self) -> list[Any]:
         """In decimal arithmetic, so that the third step of 0.1 is the float that 0.3 means."""
+        if self.is_rounded:
+            unrounded = self.model_copy(update={"step": None}).values()
+            return list(dict.fromkeys(map(round, unrounded)))
         if self._is_of_integers:  # exactly, whatever their size
             return list(range(self.low, self.high + 1, self.step))
         low, gaps = _exact(self.low), max(self.size() - 1, 1)
@@ -135,6 +150,8 @@ def _is_range(given: Any) -> bool:
 def _axis(name: str, given: Any, key: str, top: bool = False) -> Axis:
     if _is_range(given) or (top and isinstance(given, Mapping) and not is_literal(given)):
         span = Range.read(given, key)
+        if span.log and span.points is None:
+            raise SpecError(f"{key} = {brief(given)}: a log range in a grid needs points")
         if span.step is None and span.points is None:
             raise SpecError(f"{key} = {brief(given)}: a range in a grid needs step or points")
         return _values(name, span.size(), span.values, key)

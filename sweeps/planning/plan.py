@@ -14,7 +14,7 @@ from sweeps import trial
 from sweeps.code.importing import expanded
 from sweeps.code.program import Program, name_of
 from sweeps.code.snapshot import Snapshot
-from sweeps.masking import Secrets, env_files_around
+from sweeps.masking import Secrets
 from sweeps.planning.parameters import Parameters, Setting, text_of
 from sweeps.planning.spec import Origin, Spec
 from sweeps.protocol import Options
@@ -112,7 +112,7 @@ class Plan:
 
 
 def secrets_of(spec: Spec, origin: Origin) -> Secrets:
-    return Secrets(expanded(spec.variables, os.environ), env_files_around(origin.workdir))
+    return Secrets(expanded(spec.variables, os.environ), origin.env_files)
 
 
 def setting_at(axes: list[list[Setting]], index: int) -> Setting:

@@ -29,8 +29,11 @@ def signature_of(program: Program) -> Signature:
 
 
 def _of_command(command: Command) -> Signature:
-    own = [name for name in command.placeholders if name != "seed"]
-    return Signature(dict.fromkeys(own), {}, ("seed",), False, Options(check=command.check))
+    """A parameter that only a `{--name}` takes may be left unset, which is the same as null."""
+    required = [name for name in command.placeholders if name != "seed"]
+    optional = [name for name in command.flags if name not in ("seed", "*", *required)]
+    hints, defaults = dict.fromkeys([*required, *optional]), dict.fromkeys(optional)
+    return Signature(hints, defaults, ("seed",), "*" in command.flags, Options(check=command.check))
 
 
 def _of_function(function: Callable[..., Any]) -> Signature:

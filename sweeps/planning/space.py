@@ -264,6 +264,8 @@ class Space:
         return CategoricalDistribution(list(labels))
 
     def _interval(self, name: str, dimension: str, span: grid.Range, whole_ends: bool) -> Any:
+        if span.is_rounded:
+            return IntDistribution(int(span.low), int(span.high), log=True)
         if span.step is None:
             if whole_ends and self.parameters.takes_only_integers(name, span.low):
                 return IntDistribution(int(span.low), int(span.high), log=span.log)

@@ -25,8 +25,9 @@ from ruamel.yaml.constructor import SafeConstructor
 
 from sweeps.code.command import argument_text
 from sweeps.code.importing import expanded
-from sweeps.code.program import name_of
+from sweeps.code.program import name_of, workdir_of
 from sweeps.errors import SpecError, brief, refusal, suggestion
+from sweeps.masking import env_files_around
 from sweeps.planning.overrides import with_value
 from sweeps.planning.search import Search
 from sweeps.planning.section import Amount, Count, Names, Seconds, Section, not_boolean
@@ -57,6 +58,12 @@ def _word(given: Any) -> str:
     return argument_text(given)
 
 
+def _folder(given: Any) -> str:
+    if not isinstance(given, str | Path) or str(given).startswith(("/", "~")) or "\0" in str(given):
+        raise ValueError("give a folder by its path from the spec, such as ..")
+    return os.path.normpath(given)
+
+
 class Resources(Section):
     """What each worker gets."""
 
@@ -80,6 +87,8 @@ class Spec(Section):
     experiment: Any = None
     command: Annotated[Any, AfterValidator(_command)] = None
     metrics: dict[str, str] = {}
+    logs: Names = []
+    cwd: Annotated[str, BeforeValidator(_folder)] = "."
     seed: Annotated[int, BeforeValidator(not_boolean), Field(ge=0)] = 0
     repeats: Count = 1
     timeout: Seconds | None = None
@@ -104,11 +113,15 @@ class Spec(Section):
 
     @property
     def python_path(self) -> list[str]:
-        """The folders that `runtime_env` lets trials import from."""
+        """The further folders that trials import from, by their paths from the spec."""
         given = expanded(self.variables, os.environ).get("PYTHONPATH", "").split(os.pathsep)
         modules = [each for each in self.runtime_env.get("py_modules", ()) if isinstance(each, str)]
         local = [each for each in modules if "://" not in each and not each.endswith(".whl")]
-        return [*filter(None, given), *(str(Path(each).expanduser().parent) for each in local)]
+        return [
+            *([self.cwd] if self.cwd != "." else []),
+            *(str(Path(self.cwd, each)) for each in given if each),
+            *(str(Path(each).expanduser().parent) for each in local),
+        ]
 
     @model_validator(mode="after")
     def _runs_one_thing(self) -> Self:
@@ -118,15 +131,29 @@ class Spec(Section):
             raise ValueError("give experiment or command, not both")
         if self.metrics and self.command is None:
             raise ValueError("metrics holds patterns for what a command prints; remove it")
+        if self.logs and self.command is None:
+            raise ValueError(
+                "logs holds the files that a command writes. Call sweeps.log in the function, or "
+                "run its script under `command`"
+            )
         if self.reuse and self.command is not None:
             raise ValueError("reuse: each trial of a command is a new process; remove it")
         return self
 
-    @field_validator("shared", "ignore", "include")
+    @field_validator("shared", "ignore", "include", "logs")
     @classmethod
     def _are_paths(cls, given: list[str]) -> list[str]:
         if any(not each.strip() or "\0" in each for each in given):
             raise ValueError("each entry must be a path or a pattern")
+        return given
+
+    @field_validator("logs")
+    @classmethod
+    def _are_a_trials_own(cls, given: list[str]) -> list[str]:
+        if any(each.startswith(("/", "~")) for each in given):
+            raise ValueError("give paths from where trials start, so that each has its own logs")
+        if any("{" in each for each in given):
+            raise ValueError("placeholders are not filled here; write * in their place")
         return given
 
     @field_validator("runtime_env")
@@ -164,15 +191,28 @@ class Origin:
     file: Path | None = None  # the spec's own
     marks: Mapping[str, str] = field(default_factory=dict)  # of objects, as a folder has them
     to_cluster: bool = False  # whether trials will run on other machines
+    cwd: str = "."  # the spec's
 
     @property
     def home(self) -> Path:
-        return self.sent_from or self.workdir
+        """The spec's folder as its user knows it."""
+        return self.sent_from or self.local_home
+
+    @property
+    def local_home(self) -> Path:
+        """The spec's folder on this machine; for a packaged spec, the current one."""
+        return Path.cwd() if self.folder == PACKAGED else self.folder
 
     @property
     def workdir(self) -> Path:
-        """Where trials run."""
-        return Path.cwd() if self.folder == PACKAGED else self.folder
+        """Where trials start."""
+        return workdir_of(self.local_home, self.cwd)
+
+    @property
+    def env_files(self) -> tuple[str, ...]:
+        """Those that may hold secrets."""
+        found = (*env_files_around(self.local_home), *env_files_around(self.workdir))
+        return tuple(dict.fromkeys(found))
 
     def base(self, given: Any) -> Path:
         """The folder that a relative path starts from."""
@@ -205,8 +245,10 @@ def read(source: Any, overrides: Mapping[str, Any] | None = None) -> tuple[Spec,
     except ValidationError as error:
         raise refusal(error, "") from None
     typed = frozenset(str(v) for v in leaves(overrides or {}) if isinstance(v, str | Path))
-    origin = Origin(name, folder, typed, file=path)
-    return spec, replace(origin, commit=_commit(origin.workdir))
+    origin = Origin(name, folder, typed, file=path, cwd=spec.cwd)
+    if not origin.workdir.is_dir():
+        raise SpecError(f"cwd = {spec.cwd!r}: there is no folder {origin.workdir}")
+    return spec, replace(origin, commit=_commit(origin.local_home))
 
 
 def _refuse_unknown_keys(raw: Mapping[str, Any]) -> None:

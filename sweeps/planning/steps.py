@@ -9,7 +9,7 @@ import numpy as np
 from sweeps import trial
 from sweeps.code import program as programs
 from sweeps.code import project
-from sweeps.code.command import Command
+from sweeps.code.log_patterns import NO_READER
 from sweeps.code.program import Program
 from sweeps.code.snapshot import Snapshot
 from sweeps.errors import SpecError, suggestion
@@ -38,8 +38,9 @@ def make_plan(
     _refuse_absurd(spec, math.prod(axis.size for axis in axes))
 
     program = program or _find_program(spec, origin)
+    _refuse_missing_reader(program, origin)
     files = project.Choice(
-        origin.workdir, spec.shared, spec.ignore, spec.include, origin.to_cluster
+        origin.local_home, spec.shared, spec.ignore, spec.include, origin.to_cluster
     )
     if snapshot is None:
         project.refuse_large(program, files)  # before the import, which may take long
@@ -65,11 +66,19 @@ def make_plan(
 
 
 def _find_program(spec: Spec, origin: Origin) -> Program:
-    if spec.command is not None:
-        command = Command.parse(spec.command, spec.metrics)
-        command.refuse_missing_script(origin.workdir)
-        return programs.of_command(command, origin.workdir, spec.python_path)
-    return programs.find(spec.experiment, origin.base(spec.experiment), more=spec.python_path)
+    folder = origin.base(spec.experiment) if spec.command is None else origin.local_home
+    search = dict(spec.search) if spec.search else None
+    program = programs.of_spec(dict(spec) | {"search": search}, folder, spec.python_path)
+    if program.command:
+        program.command.refuse_missing_script(origin.workdir)
+    return program
+
+
+def _refuse_missing_reader(program: Program, origin: Origin) -> None:
+    """A cluster may have libraries that the submitting machine lacks, so its head decides."""
+    decides = origin.sent_from or not origin.to_cluster
+    if decides and program.command and any(each.lacks_reader for each in program.command.logs):
+        raise SpecError(NO_READER)
 
 
 def _accept_points(

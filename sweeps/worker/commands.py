@@ -1,26 +1,29 @@
-"""Runs a spec's `command` as a trial, and reads metrics from what it prints."""
+"""Runs a spec's `command` as a trial, and reads metrics from what it prints and logs."""
 
 import json
 import os
 import pickle
-import re
 import select
 import signal
 import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import psutil
 
 from sweeps.code.command import Command
+from sweeps.code.importing import advice_on_src
 from sweeps.code.syntax import is_code
 from sweeps.protocol import TRIAL_VARIABLE
+from sweeps.worker.log_files import LogFiles, UnreadableLog
+from sweeps.worker.printed_metrics import PrintedMetrics
 from sweeps.worker.scratch import RELAYING, SCRIPT_LOGS, Scratch
 from sweeps.worker.scripts import SEED_VARIABLE
 from sweeps.worker.steps import Steps
 
-MAX_LINE = 2**20  # bytes; a longer line is printed, but not read
+QUIET_SECONDS = 0.1  # after which a silent program's logs are looked at
 EXIT_SECONDS = 2.0  # for a program that is told to end
 
 
@@ -38,22 +41,24 @@ def run(command: Command, values: Mapping[str, Any], seed: int, steps: Steps) ->
         TRIAL_VARIABLE: json.dumps([steps.trial, steps.pause_at, steps.end_at]),
         SEED_VARIABLE: str(seed),
     }
+    if command.python_path and "PYTHONPATH" not in steps.sandbox.description.variables:
+        folders = map(steps.sandbox.in_copy, command.python_path)
+        variables["PYTHONPATH"] = os.pathsep.join([os.environ["PYTHONPATH"], *folders])
     try:
         process = subprocess.Popen(
             words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=os.environ | variables
         )
     except OSError as error:
         raise CommandFailed(f"cannot start {words[0]!r}: {error.strerror}") from None
-    reader, last_line = Reader(command.patterns), ""
+    reader = PrintedMetrics(command.patterns)
     with process:
         try:
-            for line in _lines(process, scratch):
-                last_line = line.strip()
-                for step in reader.read(line):
+            if command.logs:
+                _follow_logs(command, process, reader, steps)
+            else:
+                for step in _printed_steps(process, reader, scratch):
                     if not scratch.flags[SCRIPT_LOGS]:  # then its own steps are the trial's
                         steps.log(step)
-            if reader.pending and not scratch.flags[SCRIPT_LOGS]:
-                steps.log(reader.pending)
             process.wait()
         finally:
             if process.poll() is None:
@@ -64,81 +69,79 @@ def run(command: Command, values: Mapping[str, Any], seed: int, steps: Steps) ->
                 steps.position.metrics = reader.last | steps.position.metrics
     if process.returncode and not steps.position.halted:
         cause = subprocess.CalledProcessError(process.returncode, words[0])
-        ending = f" Its last line: {steps.mask(last_line)[:500]}" if last_line else ""
-        raise CommandFailed(f"{cause}{ending}") from cause
+        last_line = steps.mask(reader.last_line)[:500]
+        ending = f" Its last line: {last_line}" if last_line else ""
+        with steps.sandbox.observer.paused():
+            advice = advice_on_src(last_line, Path(steps.sandbox.layout.home))
+        raise CommandFailed(f"{cause}{ending}{advice}") from cause
     if not steps.position.metrics:
         raise CommandFailed(
             "the command gave no metric. Print a JSON object on one line, call sweeps.log, or give "
-            "patterns under `metrics`"
+            "patterns under `metrics` or `logs`"
         )
     return steps.position.metrics
 
 
-class Reader:
-    """Finds steps in lines. A JSON object is one; so is a match for each of the patterns."""
-
-    def __init__(self, patterns: Mapping[str, re.Pattern[str]]) -> None:
-        self.patterns = patterns
-        self.pending: dict[str, Any] = {}  # the matches of a step that may have more
-        self.last: dict[str, Any] = {}
-
-    def read(self, line: str) -> Iterator[dict[str, Any]]:
-        text = line.removeprefix("\r")
-        matches = {name: pattern.search(text) for name, pattern in self.patterns.items()}
-        found = {name: _value(m[1 if m.re.groups else 0]) for name, m in matches.items() if m}
-        printed = _json_object(line)
-        self.last |= printed | found
-        if found.keys() & self.pending.keys():
-            yield self._take()
-        self.pending |= found
-        if printed or (found and len(self.pending) == len(self.patterns)):
-            yield printed | self._take()
-
-    def _take(self) -> dict[str, Any]:
-        step, self.pending = self.pending, {}
-        return step
+def _printed_steps(
+    process: subprocess.Popen[bytes], reader: PrintedMetrics, scratch: Scratch
+) -> Iterator[dict[str, Any]]:
+    for piece in _output(process, scratch):
+        yield from reader.read(piece)
+    yield from reader.finish()
 
 
-def _json_object(line: str) -> dict[str, Any]:
-    if line.startswith("\r"):  # a progress bar, which has not ended its line
-        line = line[max(line.find('{"'), 0) :]
-    if line.lstrip().startswith("{"):
-        with suppress(ValueError, RecursionError):
-            return json.loads(line)
-    return {}
+def _follow_logs(
+    command: Command, process: subprocess.Popen[bytes], reader: PrintedMetrics, steps: Steps
+) -> None:
+    """The steps are those of its log files. What it prints only adds to its last metrics."""
+    logs, unobserved = LogFiles(command.logs, command.objective), steps.sandbox.observer.paused
+
+    def log(found: list[dict[str, Any]]) -> None:
+        if steps.scratch.flags[SCRIPT_LOGS]:
+            raise CommandFailed("logs: the command calls sweeps.log itself; remove one of the two")
+        for step in found:
+            steps.log(step)
+
+    try:
+        for piece in _output(process, steps.scratch):
+            list(reader.read(piece))
+            with unobserved():
+                found = logs.read()
+            log(found)
+        list(reader.finish())
+        with unobserved():
+            found = list(logs.finish(succeeded=process.wait() == 0))
+        log(found)
+    except UnreadableLog as error:
+        raise CommandFailed(str(error)) from None
+    if not steps.position.metrics and not process.returncode:
+        patterns = ", ".join(pattern.text for pattern in command.logs)
+        raise CommandFailed(
+            f"logs: the command wrote no metric to {patterns}. A log is a TensorBoard event file, "
+            "or a .csv file with a column `step` or `epoch`, or a CSV file that a pattern names"
+        )
+    steps.position.metrics = reader.last | steps.position.metrics
 
 
-def _value(text: str | None) -> Any:
-    for number in (int, float):
-        with suppress(TypeError, ValueError):
-            return number(text and text.rstrip(",;"))  # type: ignore[arg-type]
-    return text
+def _output(process: subprocess.Popen[bytes], scratch: Scratch) -> Iterator[bytes]:
+    """Passes the output on as it comes, and yields it; in a silence, it yields empty pieces.
 
-
-def _lines(process: subprocess.Popen[bytes], scratch: Scratch) -> Iterator[str]:
-    """Passes the output on as it comes. Ends with the process, even if a child holds the pipe."""
+    Ends with the process, even if a child holds the pipe or the process has closed it.
+    """
     assert process.stdout
-    rest = b""
     while True:
-        ended = process.poll() is not None
-        if not select.select([process.stdout], [], [], 0 if ended else 0.1)[0]:
-            if ended:
-                break
-            continue
-        scratch.flags[RELAYING] = True
-        piece = os.read(process.stdout.fileno(), 2**16)
-        os.write(1, piece)
-        scratch.flags[RELAYING] = False
-        if not piece:
-            break
-        *lines, rest = re.split(rb"\n|(?=\r)", rest[-MAX_LINE:] + piece)
-        yield from (_text(line) for line in lines if line.strip())
-    if rest.strip():
-        yield _text(rest)
-
-
-def _text(line: bytes) -> str:
-    return re.sub(r"\x1b\[[\d;]*[A-Za-z]", "", line.decode(errors="replace"))  # without colours
+        ended, piece = process.poll() is not None, b""
+        if select.select([process.stdout], [], [], 0 if ended else QUIET_SECONDS)[0]:
+            scratch.flags[RELAYING] = True
+            piece = os.read(process.stdout.fileno(), 2**16)
+            os.write(1, piece)
+            scratch.flags[RELAYING] = False
+            if not piece:
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(QUIET_SECONDS)
+        if ended and not piece:
+            return
+        yield piece
 
 
 def end_processes(processes: list[psutil.Process], seconds: float = 0) -> None:

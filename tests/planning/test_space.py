@@ -73,3 +73,13 @@ def test_mappings_stay_the_values_of_a_parameter_that_takes_them():
 def test_what_cannot_work_is_refused_before_it_starts(keys, message):
     with pytest.raises(SpecError, match=message):
         space_of(**keys)
+
+
+@pytest.mark.parametrize("program", [{"experiment": None, "command": "echo {units}"}, {}])
+def test_whole_numbers_on_a_log_scale(program):
+    units = {"low": 1, "high": 1e4, "log": True, "step": 1}
+    space = space_of(program or {"params": {"rate": 1}}, space={"units": units})
+    places = np.linspace(0, 1, 101)[:, None]
+    values = [space.setting(space.domain.proposal(place))["units"].given for place in places]
+    assert set(map(type, values)) == {int}
+    assert (values[0], values[-1]) == (1, 10_000) and 50 < values[50] < 100

@@ -134,6 +134,7 @@ def test_ranges():
     assert Range(low=0, high=1, step=0.1).values() == [i / 10 for i in range(11)]
     assert Range(low=1e-4, high=0.1, points=4, log=True).values() == [1e-4, 1e-3, 1e-2, 0.1]
     assert repr(Range(low=2, high=32, points=5, log=True).values()) == "[2, 4, 8, 16, 32]"
+    assert repr(Range(low=1, high=4, points=6, log=True, step=1).values()) == "[1, 2, 3, 4]"
     assert repr(Range(low=5, high=12, step=3).values()) == "[5, 8, 11]"
     assert Range(low=10**40, high=10**40 + 1, step=1).values() == [10**40, 10**40 + 1]
     assert Range(low=0, high=1, points=4).values() == [0, 1 / 3, 2 / 3, 1]
@@ -203,6 +204,9 @@ SEARCH = {"space": {"a": [1]}, "minimize": "value", "candidates": 1}
         ({"grid": {"a": {"low": 0, "hihg": 1, "step": 1}}}, "did you mean 'high'"),
         ({"grid": {"a": {"low": 0, "high": 1}}}, "needs step or points"),
         ({"grid": {"a": {"low": 0, "high": 1, "points": 3, "log": True}}}, "low above 0"),
+        ({"grid": {"a": {"low": 1, "high": 9, "step": 1, "log": True}}}, "needs points"),
+        ({"grid": {"a": {"low": 1, "high": 9, "step": 2, "log": True}}}, "no step but 1"),
+        ({"grid": {"a": {"low": 0.5, "high": 9, "step": 1, "log": True}}}, "whole ends"),
         ({"grid": {"a": [1], "case": [{"a": 2}]}}, "a is set twice"),
         ({"params": {"a": 1}, "search": SEARCH}, "a is set twice"),
         ({"params": {"seed": 1}}, "'seed' is reserved"),

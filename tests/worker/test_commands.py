@@ -1,12 +1,10 @@
 """Programs as people have them, under `command`."""
 
-import re
 from pathlib import Path
 
 import pytest
 
 import sweeps
-from sweeps.worker.commands import Reader
 
 
 def test_an_argparse_script_with_patterns(project):
@@ -79,13 +77,6 @@ def test_a_hydra_script(project):
         sweeps.run(spec | {"grid": {"net.hidden": [8, 16]}}, "out")
 
 
-def test_patterns_make_a_step_when_all_have_matched_or_one_repeats():
-    reader = Reader({"a": re.compile(r"a=(\S+)"), "b": re.compile(r"b=(\S+)")})
-    lines = ["a=1", "a=2e-1", "other", "b=inf", '{"c": 1}', "{not json}", "b=low a=3;"]
-    steps = [step for line in lines for step in reader.read(line)]
-    assert steps == [{"a": 1}, {"a": 0.2, "b": float("inf")}, {"c": 1}, {"a": 3, "b": "low"}]
-
-
 def test_a_progress_bar_hides_no_step(project):
     script = """
         import json, tqdm
@@ -96,3 +87,38 @@ def test_a_progress_bar_hides_no_step(project):
     project.write("train.py", script)
     assert "rate" not in sweeps.run({"command": "python train.py"}, "out")
     assert sweeps.load("out", "progress").loss.tolist() == [0, 1, 2]
+
+
+def test_flags_reach_a_script_through_a_shell_and_again_in_a_replay(project):
+    project.write("train.py", "import json, sys; print(json.dumps({'got': '|'.join(sys.argv)}))")
+    command = """sh -c 'python train.py "$@"' sh {--augment} {--*}"""
+    cases = [{"augment": True, "layers": {"value": [8, 4]}}, {"name": "$(x) y", "depth": 2}]
+    rows = sweeps.run({"command": command, "grid": {"case": cases}}, "out")
+    assert sorted(rows.got) == [
+        "train.py|--augment|--layers|8|4",
+        "train.py|--depth|2|--name|$(x) y",
+    ]
+    assert [sweeps.replay("out", trial).metrics["got"] for trial in rows.trial] == list(rows.got)
+
+
+@pytest.mark.extras
+def test_lightnings_bar_makes_a_step_for_each_epoch(project):
+    script = """
+        import torch, lightning
+        class Net(lightning.LightningModule):
+            def __init__(self):
+                super().__init__()
+                self.w = torch.nn.Parameter(torch.zeros(1))
+            def training_step(self, batch, _):
+                return self.w.sum()
+            def validation_step(self, batch, _):
+                self.log("val_loss", [4.0, 3.0, 3.0, 1.0][self.current_epoch], prog_bar=True)
+            def configure_optimizers(self):
+                return torch.optim.SGD(self.parameters(), 0.1)
+        data = torch.utils.data.DataLoader(torch.zeros(4, 1))
+        bar = lightning.pytorch.callbacks.TQDMProgressBar()
+        lightning.Trainer(max_epochs=4, logger=False, callbacks=[bar]).fit(Net(), data, data)
+    """
+    project.write("train.py", script)
+    sweeps.run({"command": "python train.py", "metrics": {"loss": r"val_loss=([\d.]+)"}}, "out")
+    assert sweeps.load("out", "progress").loss.tolist() == [4, 3, 3, 1]
