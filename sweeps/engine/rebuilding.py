@@ -17,7 +17,6 @@ import pyarrow.compute as pc
 from sweeps.catalog import EXPERIMENTS
 from sweeps.code import program
 from sweeps.code.assignments import Assignments
-from sweeps.code.command import Command
 from sweeps.engine.changes import revision_now
 from sweeps.errors import SpecError
 from sweeps.planning.attachments import Attachments
@@ -132,17 +131,15 @@ def _program(results: Folder) -> program.Program:
     if not spec:
         raise SpecError(f"{results.place}/{MANIFEST} is lost, and with it what the trials ran")
     more = manifest.code.get("python_path", ())
-    if spec.get("command"):
-        command = Command.parse(spec["command"], spec.get("metrics") or {})
-        return program.of_command(command, home, more)
     if not (name := spec.get("pickle")):
-        return program.find(spec["experiment"], home, more=more)
+        return program.of_spec(spec, home, more)
     if not results.exists(f"{INPUTS}/{name}"):
         raise SpecError(
             f"{results.place} lacks the function {manifest.experiment}, as every mirror does; "
             "run the sweep into it again, which puts the function back"
         )
-    return program.find(pickle.loads(results.read(f"{INPUTS}/{name}")), home, more=more)
+    function = pickle.loads(results.read(f"{INPUTS}/{name}"))
+    return program.of_spec(spec | {"experiment": function}, home, more)
 
 
 def _call(

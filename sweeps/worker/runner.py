@@ -115,7 +115,7 @@ class Runner:
         """Raises SweepError if a trial has tried to leave its copy."""
         if path := self.workspace.followed_guard():
             snapshot = self.job.snapshot
-            raise SweepError(explain_absence(path, snapshot.withheld[path], snapshot.layout.home))
+            raise SweepError(explain_absence(path, snapshot.withheld[path], snapshot.spec_folder))
 
     def signal(self, number: int) -> None:
         if template := self.template:
