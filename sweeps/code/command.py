@@ -33,7 +33,6 @@ class Command:
     words: tuple[str, ...]
     patterns: Mapping[str, re.Pattern[str]]  # by metric; each has one group, which is the value
     logs: tuple[LogPattern, ...] = ()
-    objective: str | None = None  # a search's first, which decides the log that is followed
     python_path: tuple[str, ...] = ()  # for a replay, which has none of the spec's variables
 
     @classmethod
@@ -42,10 +41,9 @@ class Command:
         given: str | Sequence[str],
         metrics: Mapping[str, str],
         logs: Sequence[str] = (),
-        objective: str | None = None,
     ) -> "Command":
         patterns = {name: _pattern(name, text) for name, text in metrics.items()}
-        command = cls(_words(given), patterns, tuple(map(LogPattern, logs)), objective)
+        command = cls(_words(given), patterns, tuple(map(LogPattern, logs)))
         command._refuse_misplaced_flags()
         return command
 

@@ -154,9 +154,7 @@ def of_spec(spec: Mapping[str, Any], folder: Path, more: Sequence[str] = ()) -> 
     cwd = spec.get("cwd") or "."
     if spec.get("command") is None:
         return replace(find(spec["experiment"], folder, more=more), cwd=cwd)
-    search, metrics = spec.get("search") or {}, spec.get("metrics") or {}
-    objective = next(iter(search.get("maximize") or search.get("minimize") or ()), None)
-    command = Command.parse(spec["command"], metrics, spec.get("logs") or (), objective)
+    command = Command.parse(spec["command"], spec.get("metrics") or {}, spec.get("logs") or ())
     return of_command(command, folder, more, cwd)
 
 

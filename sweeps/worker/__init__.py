@@ -15,4 +15,6 @@ In the actor:  `supervisor`, `runner`, `process`, `workspace`, `addresses`, `act
 In the others: `launcher`, `template`, `forking`, `serving`, `calling`, `terminating`, `exiting`.
 Around the user's code, also in the Python processes that a trial starts: `sandbox`, `import_hook`,
 `generators`, `children`, `steps`, `position`, `ranks`, `checkpoints`, `scripts`.
+For a command: `commands`, `printed_metrics`, `log_files`. For an Optuna objective: `optuna_trial`,
+`optuna_study`.
 """

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import psutil
 
 from sweeps import protocol
+from sweeps.code.importing import advice_on_src
 from sweeps.protocol import Result
 from sweeps.trial import OVERRAN, Outcome, Pickled
 from sweeps.worker import commands, generators, outputs
@@ -118,7 +119,9 @@ def outcome_of(
             taken = {"progress": position.row_step(steps.end_at), "printed": steps.has_printed()}
             tables = _tables(result.tables, taken, shard_of, tables_later, problems)
     else:
-        problems.append(describe(result))
+        with sandbox.observer.paused():
+            advice = advice_on_src(f"{type(result).__name__}: {result}", Path(sandbox.layout.home))
+        problems.append(describe(result) + advice.lstrip())
     if files:
         with sandbox.observer.paused():
             files = _files(files, steps, problems)

@@ -87,7 +87,7 @@ def _follow_logs(
     command: Command, process: subprocess.Popen[bytes], reader: PrintedMetrics, steps: Steps
 ) -> None:
     """The steps are those of its log files. What it prints only adds to its last metrics."""
-    logs, unobserved = LogFiles(command.logs, command.objective), steps.sandbox.observer.paused
+    logs, unobserved = LogFiles(command.logs, steps.goal.objective), steps.sandbox.observer.paused
 
     def log(found: list[dict[str, Any]]) -> None:
         if steps.scratch.flags[SCRIPT_LOGS]:

@@ -2,6 +2,7 @@
 
 import math
 from array import array
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any
@@ -17,6 +18,7 @@ from sweeps.trial import FAILURES, Logged, Outcome, Task
 
 PATIENCE = 16  # trials that succeed without a metric, before it is taken for a mistake
 SILENT = 5  # and that succeed before any trial has logged a step
+MOST_CALLS = 100_000  # of `log` in one trial, before any trial has logged the objective
 TYPO = 0.8  # how alike two names must be, for that to be taken for the mistake at once
 
 ByStep = dict[int, Reading]  # by the step that the trial was asked for; 0 without `max_steps`
@@ -40,7 +42,8 @@ class Readings:
         self.has_checkpoints = bool(store.manifest.checkpoints)
         self.returned_names: set[str] = set()
         self.logged_names: set[str] = set()
-        self.successes = self.calls = 0
+        self.successes = 0
+        self.calls: Counter[str] = Counter()  # of `log` by trial, until the objectives have come
         self.miscounted: set[str] = (
             set()
         )  # trials of release 0.2 with steps that lack the objective
@@ -81,11 +84,12 @@ class Readings:
             if (value := metrics.get(self.metrics[0])) is not None or not last:
                 curve.extend([math.nan] * (step - 1 - len(curve)))
                 curve.append(_number(value))
-        self.calls += len(rows.steps)
         if last and not self.logged_names >= self.search.objectives.keys():
             self.logged_names.update(name for metrics in rows.metrics for name in metrics)
+            self.calls[trial] += len(rows.steps)
             # Another objective may come every few steps, but not as seldom as this.
-            self._require_logged(len(curve) >= min(max(last / 4, 5), last))
+            is_late = len(curve) >= min(max(last / 4, 5), last)
+            self._require_logged(is_late or self.calls[trial] > MOST_CALLS)
 
     def add(self, task: Task, outcome: Outcome) -> None:
         suggested = outcome.suggested and {
@@ -104,7 +108,7 @@ class Readings:
         if state == "ended":
             self.returned_names.update(outcome.metrics)
             self.successes += 1
-            if self.search.max_steps and self.calls >= self.search.max_steps:
+            if self.search.max_steps and self.calls[task.trial] >= self.search.max_steps:
                 self._require_logged(certain=True)
             self.require_metrics(certain=self.successes == PATIENCE)
 

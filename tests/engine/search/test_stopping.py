@@ -21,7 +21,7 @@ def loss(rate, step):
 
 def train(rate: float, seed: int):
     state = sweeps.restore() or {"step": 0}
-    while True:
+    while True:  # until it is cut off
         state["step"] += 1
         print("step", state["step"])
         time.sleep(float(os.environ.get("SWEEPS_NAP", 0)))
@@ -40,6 +40,7 @@ SEARCH = {
     "space": {"rate": {"low": 0.01, "high": 3, "log": True}},
     "minimize": "loss",
     "max_steps": 20,
+    "cut_off": True,
     "total_steps": 160,
 }
 
