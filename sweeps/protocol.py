@@ -14,6 +14,7 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, Protocol, TypeVar
 
@@ -98,6 +99,9 @@ class RunningTrial(Protocol):
 
 TRIAL_VARIABLE = "SWEEPS_TRIAL"  # tells a script under `command` which trial it is
 running: RunningTrial | None = None  # set by the worker
+# A checkpoint of this name holds the global generators, and whatever loads it sets them.
+# `restore` leaves them alone, so that the set-up in between draws what it drew the first time.
+WITH_GENERATORS = "sweeps-with-generators.ckpt"
 
 
 def log(metrics: Mapping[str, Any], checkpoint: Any = None) -> None:
@@ -117,8 +121,18 @@ def restore() -> Any:
 
     It also puts back the global random generators and the files that the trial had written.
     """
-    trial = running or _script_trial()
-    return trial.restore() if trial else None
+    if not (trial := running or _script_trial()):
+        return None
+    generators = resolve_name("sweeps.worker.generators")
+    before, state = generators.state(), trial.restore()
+    if isinstance(state, Path) and state.name == WITH_GENERATORS:
+        generators.set_state(before)
+    return state
+
+
+def in_sweep() -> bool:
+    """Whether this process belongs to a trial."""
+    return running is not None or TRIAL_VARIABLE in os.environ
 
 
 def paced() -> bool:
