@@ -1,7 +1,7 @@
 """What `SweepsCallback` adds to epochs of about a second, in a real trial.
 
 Two runs differ by more than the target, so this times the callback's own hooks within one run.
-That includes `sweeps.log` and the checkpoints that it takes.
+That includes `sweeps.log` and the checkpoints that it takes, which are also shown apart.
 """
 
 import json
@@ -14,32 +14,36 @@ from typing import Any
 
 import sweeps
 from common import Row, print_table, process_seconds
+from sweeps import protocol
 
 EPOCHS = 8
 
 
 class Stopwatch:
-    """Adds up the time in the hooks that a callback's class defines."""
+    """Adds up the time in some of an object's functions."""
 
-    def __init__(self, callback: object) -> None:
+    def __init__(self, owner: object, names: list[str]) -> None:
         self.seconds = 0.0
-        for name in vars(type(callback)):
-            if name.startswith("on_") and name != "on_save_checkpoint":  # called within another
-                setattr(callback, name, self.timed(getattr(callback, name)))
+        for name in names:
+            setattr(owner, name, self.timed(getattr(owner, name)))
 
-    def timed(self, hook: Callable[..., None]) -> Callable[..., None]:
+    def timed(self, function: Callable[..., None]) -> Callable[..., None]:
         def call(*arguments: Any, **keywords: Any) -> None:
             start = time.perf_counter()
-            hook(*arguments, **keywords)
+            function(*arguments, **keywords)
             self.seconds += time.perf_counter() - start
 
         return call
 
-    def shares(self, train: Callable[[], object]) -> dict[str, float]:
-        start = time.perf_counter()
-        train()
-        rest = time.perf_counter() - start - self.seconds
-        return {"epoch_seconds": rest / EPOCHS, "added": self.seconds / rest}
+
+def shares(callback: object, train: Callable[[], object]) -> dict[str, float]:
+    names = [name for name in vars(type(callback)) if name.startswith("on_")]
+    outermost = [name for name in names if name != "on_save_checkpoint"]
+    hooks, log = Stopwatch(callback, outermost), Stopwatch(protocol, ["log"])
+    start = time.perf_counter()
+    train()
+    rest = time.perf_counter() - start - hooks.seconds
+    return {"epoch": rest / EPOCHS, "added": hooks.seconds / rest, "logging": log.seconds / rest}
 
 
 def lightning() -> dict[str, float]:
@@ -63,12 +67,10 @@ def lightning() -> dict[str, float]:
             return torch.optim.Adam(self.parameters())
 
     callback = SweepsCallback()
-    loaders = [torch.utils.data.DataLoader(torch.randn(n, 32, 16), 32) for n in (3200, 320)]
+    loaders = [torch.utils.data.DataLoader(torch.randn(n, 32, 16), 32) for n in (2560, 256)]
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
     trainer, model = Trainer(max_epochs=EPOCHS, callbacks=[callback], **quiet), Net()
-    return Stopwatch(callback).shares(
-        lambda: trainer.fit(model, *loaders, ckpt_path=sweeps.restore())
-    )
+    return shares(callback, lambda: trainer.fit(model, *loaders, ckpt_path=sweeps.restore()))
 
 
 def transformers() -> dict[str, float]:
@@ -89,9 +91,7 @@ def transformers() -> dict[str, float]:
         eval_dataset=rows[:64],
         callbacks=[callback],
     )
-    return Stopwatch(callback).shares(
-        lambda: trainer.train(resume_from_checkpoint=sweeps.restore())
-    )
+    return shares(callback, lambda: trainer.train(resume_from_checkpoint=sweeps.restore()))
 
 
 def trial(framework: str) -> dict[str, float]:
@@ -108,8 +108,8 @@ def rows(frameworks: list[str]) -> list[Row]:
     assert (trials.status == "ok").all(), "a trial failed"
     return [
         Row(
-            f"{each.framework}, added to epochs of {each.epoch_seconds:.1f} s",
-            f"{each.added:.2%}",
+            f"{each.framework}, added to epochs of {each.epoch:.1f} s",
+            f"{each.added:.2%}, of which {each.logging:.2%} logs and checkpoints",
             target="under 2%",
         )
         for each in trials.itertuples()

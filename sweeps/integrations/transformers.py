@@ -133,7 +133,8 @@ class SweepsCallback(TrainerCallback):
             return
         states = _callback_states(state) | {type(self).__name__: {"generators": ranks}}
         with TemporaryDirectory() as folder:
-            protocol.log(metrics, lambda: _save(Path(folder), state, states, parts))
+            path = Path(folder, protocol.WITH_GENERATORS)
+            protocol.log(metrics, lambda: _save(path, state, states, parts))
 
     def _obstacle(self, args: TrainingArguments, state: TrainerState, loader: Any) -> str | None:
         """Why a checkpoint would not be exact, if that can be seen."""
@@ -171,6 +172,7 @@ def _save(folder: Path, state: TrainerState, callback_states: Any, parts: dict[s
         SCHEDULER_NAME: parts["lr_scheduler"],
         SCALER_NAME: getattr(parts["optimizer"], "scaler", None),  # of half precision
     }
+    folder.mkdir()
     for name, owner in owners.items():
         if owner is not None:
             torch.save(owner.state_dict(), folder / name)

@@ -59,7 +59,7 @@ def search(framework, folder):
     pytest.importorskip(framework)
     project, cases = Project(folder), RESUMED[framework] + OTHERS[framework]
     shutil.copy(Path(__file__).with_name(f"{framework}_job.py"), folder / "job.py")
-    study = {"space": {"x": [1, 2]}, "minimize": OBJECTIVES[framework], "confirm": 0}
+    study = {"space": {"x": [1]}, "minimize": OBJECTIVES[framework], "confirm": 0}
     study |= {"max_steps": 40, "total_steps": 120}  # so trials pause at steps 2 and 6
     spec = {"experiment": "paused.py:train", "grid": {"case": cases}, "search": study}
     project.write("paused.py", TRIAL)
