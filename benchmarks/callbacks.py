@@ -67,7 +67,7 @@ def lightning() -> dict[str, float]:
             return torch.optim.Adam(self.parameters())
 
     callback = SweepsCallback()
-    loaders = [torch.utils.data.DataLoader(torch.randn(n, 32, 16), 32) for n in (2560, 256)]
+    loaders = [torch.utils.data.DataLoader(torch.randn(n, 32, 16), 32) for n in (3200, 320)]
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
     trainer, model = Trainer(max_epochs=EPOCHS, callbacks=[callback], **quiet), Net()
     return shares(callback, lambda: trainer.fit(model, *loaders, ckpt_path=sweeps.restore()))
@@ -81,7 +81,7 @@ def transformers() -> dict[str, float]:
 
     sizes = {"hidden_size": 64, "intermediate_size": 128, "max_position_embeddings": 32}
     config = BertConfig(vocab_size=100, num_hidden_layers=2, num_attention_heads=2, **sizes)
-    rows = [{"input_ids": row, "labels": 0} for row in torch.randint(100, (640, 32))]
+    rows = [{"input_ids": row, "labels": 0} for row in torch.randint(100, (1280, 32))]
     options = {"eval_strategy": "epoch", "save_strategy": "no", "disable_tqdm": True}
     callback = SweepsCallback()
     trainer = Trainer(
