@@ -14,7 +14,6 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, Protocol, TypeVar
 
@@ -123,18 +122,13 @@ def restore() -> Any:
 
     It also puts back the global random generators and the files that the trial had written.
     """
-    if not (trial := running or _script_trial()):
-        return None
-    generators = resolve_name("sweeps.worker.generators")
-    before, state = generators.state(), trial.restore()
-    if isinstance(state, Path) and state.name == WITH_GENERATORS:
-        generators.set_state(before)
-    return state
+    trial = running or _script_trial()
+    return trial.restore() if trial else None
 
 
 def in_sweep() -> bool:
     """Whether this process belongs to a trial."""
-    return running is not None or TRIAL_VARIABLE in os.environ
+    return bool(running or _script_trial())
 
 
 def paced() -> bool:

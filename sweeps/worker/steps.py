@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from sweeps.protocol import WITH_GENERATORS
 from sweeps.worker import checkpoints, descriptors, generators, outputs, printed, terminating
 from sweeps.worker.position import Cells, Ledger, Notice, Position, is_step
 from sweeps.worker.ranks import Ranks
@@ -29,7 +30,7 @@ from sweeps.worker.scratch import (
 )
 
 CHECKPOINT_SECONDS = 1.0  # as often as the driver commits
-CHECKPOINT_SHARE = 0.05  # of a trial's time
+CHECKPOINT_SHARE = 0.01  # of a trial's time
 HALT_SIGNAL = signal.SIGURG  # which does nothing to a process that does not listen for it
 
 
@@ -111,7 +112,8 @@ class Steps:
         self.scratch.flags[UNLOADABLE] = False
         if not rank:
             self._go_back_to(extras)
-        generators.set_state(extras.get("ranks", {}).get(rank, extras["generators"]))
+        if not (isinstance(state, Path) and state.name == WITH_GENERATORS):
+            generators.set_state(extras.get("ranks", {}).get(rank, extras["generators"]))
         self.save_due = time.monotonic() + CHECKPOINT_SECONDS
         return state
 
