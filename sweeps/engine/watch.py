@@ -231,7 +231,7 @@ class Watch:
             self.unseen = True
         elif search.in_copy:
             self.files.add_copied(path, read=False)
-        else:
+        elif path not in parents_of(self.places.root):  # which a cluster's node may well lack
             self.files.add_probe(path, search.detail)
 
     def _refuse_withheld(self, search: Observation) -> None:
