@@ -1,4 +1,10 @@
-"""What `sweeps.log` and `sweeps.restore` do in a running trial."""
+"""What `sweeps.log` and `sweeps.restore` do in a running trial.
+
+`log` sends a call's metrics to the driver, saves a checkpoint if one is due, and *halts* the trial
+by raising `Halt` when a search pauses or ends it or the run is stopping. `restore` goes back to the
+last checkpoint. Each of a trial's processes has its own `Steps`: `position` keeps their count of
+steps in agreement, `ranks` covers distributed training, and `checkpoints` has the file's format.
+"""
 
 import os
 import pickle
